@@ -1,0 +1,140 @@
+# Cases for `promtool test rules`. Samples are a minute apart.
+rule_files: [../../docs/monitoring/alerts.yml]
+
+tests:
+  - name: lag warns after a minute past the SLA and is critical past five minutes
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="user"}', values: 0+60x10 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="b",source="user"}', values: 0x10 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="company"}', values: 0 0 90 0x7 }
+    alert_rule_test:
+      - { alertname: WalletSyncLagOverSla, eval_time: 2m }
+      - alertname: WalletSyncLagOverSla
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: user }
+            exp_annotations:
+              summary: The user replica is past its 1-minute SLA
+              runbook_url: runbook.md#walletsynclagoversla
+      - { alertname: WalletSyncLagCritical, eval_time: 5m }
+      - alertname: WalletSyncLagCritical
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, source: user }
+            exp_annotations:
+              summary: The user replica is more than 5 minutes behind identity
+              runbook_url: runbook.md#walletsynclagcritical
+
+  - name: one dead letter fires at once and clears, and a missed scrape does not bring it back
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_dlq_total{instance="a"}', values: 0x19 1x19 stale 1x30 }
+    alert_rule_test:
+      - { alertname: WalletSyncDeadLetters, eval_time: 19m }
+      - alertname: WalletSyncDeadLetters
+        eval_time: 20m
+        exp_alerts: &dead_letters
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations:
+              summary: a sent invalid records to the dead-letter topic
+              runbook_url: runbook.md#walletsyncdeadletters
+      - { alertname: WalletSyncDeadLetters, eval_time: 36m }
+      - { alertname: WalletSyncDeadLetters, eval_time: 55m }
+
+  - name: dead letters sent before the first scrape still fire
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_dlq_total{instance="a"}', values: _x5 3x30 }
+    alert_rule_test:
+      - { alertname: WalletSyncDeadLetters, eval_time: 6m, exp_alerts: *dead_letters }
+      - { alertname: WalletSyncDeadLetters, eval_time: 21m }
+
+  - name: a worker is down after two minutes, and a restart is not
+    interval: 1m
+    input_series:
+      - { series: 'up{job="wallet-identity-sync",instance="a"}', values: 1 0x5 }
+      - { series: 'up{job="wallet-identity-sync",instance="b"}', values: 1 1 1 0 1 }
+      - { series: 'up{job="other",instance="c"}', values: 0x6 }
+    alert_rule_test:
+      - { alertname: WalletSyncDown, eval_time: 2m }
+      - alertname: WalletSyncDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: wallet-identity-sync, instance: a }
+            exp_annotations:
+              summary: Prometheus cannot reach a
+              runbook_url: runbook.md#walletsyncdown
+
+  - name: no worker among the targets counts as down
+    interval: 1m
+    input_series: []
+    alert_rule_test:
+      - alertname: WalletSyncDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: wallet-identity-sync }
+            exp_annotations:
+              summary: Prometheus cannot reach any worker
+              runbook_url: runbook.md#walletsyncdown
+
+  - name: a stuck worker is either paused or not ready, and a short retry is neither
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_ready{instance="paused"}', values: 1 0x5 }
+      - { series: 'wallet_identity_sync_paused_partitions{instance="paused"}', values: 0 3x5 }
+      - { series: 'wallet_identity_sync_ready{instance="outside"}', values: 0x6 }
+      - { series: 'wallet_identity_sync_paused_partitions{instance="outside"}', values: 0x6 }
+      - { series: 'wallet_identity_sync_ready{instance="recovered"}', values: 1 1 0 0 1 }
+      - { series: 'wallet_identity_sync_paused_partitions{instance="recovered"}', values: 0 0 1 1 0 }
+    alert_rule_test:
+      - alertname: WalletSyncPartitionPaused
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: paused }
+            exp_annotations:
+              summary: paused keeps retrying 3 of its partitions
+              runbook_url: runbook.md#walletsyncpartitionpaused
+      - alertname: WalletSyncNotReady
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: outside }
+            exp_annotations:
+              summary: outside is running but not consuming
+              runbook_url: runbook.md#walletsyncnotready
+
+  - name: an offset gap fires for an hour, also when met before the first scrape
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_offset_gaps_total{instance="a",source="user"}', values: 0x69 1x70 }
+      - { series: 'wallet_identity_sync_offset_gaps_total{instance="a",source="company"}', values: 0x140 }
+      - { series: 'wallet_identity_sync_offset_gaps_total{instance="new",source="user"}', values: _x70 1x70 }
+    alert_rule_test:
+      - { alertname: WalletSyncOffsetGap, eval_time: 69m }
+      - alertname: WalletSyncOffsetGap
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a, source: user }
+            exp_annotations: &offset_gap
+              summary: Kafka deleted user records before the worker read them
+              runbook_url: runbook.md#walletsyncoffsetgap
+          - exp_labels: { severity: critical, instance: new, source: user }
+            exp_annotations: *offset_gap
+      - { alertname: WalletSyncOffsetGap, eval_time: 135m }
+
+  - name: ignoring fires only where nothing else happens, and only for more than a few events
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_ignored_total{source="user"}', values: 0+1x90 }
+      - { series: 'wallet_identity_sync_upserted_total{source="user"}', values: 500x90 }
+      - { series: 'wallet_identity_sync_ignored_total{source="company"}', values: 0+1x90 }
+      - { series: 'wallet_identity_sync_upserted_total{source="company"}', values: 0+1x90 }
+    alert_rule_test:
+      - { alertname: WalletSyncEverythingIgnored, eval_time: 15m }
+      - alertname: WalletSyncEverythingIgnored
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: user }
+            exp_annotations:
+              summary: For an hour, user events were ignored and none was applied
+              runbook_url: runbook.md#walletsynceverythingignored
