@@ -1,0 +1,15 @@
+//! What the test binaries share: real servers, the built binary, and events to feed it.
+
+// Each test binary uses a part of this.
+#![allow(dead_code)]
+
+pub mod daemon;
+pub mod events;
+pub mod kafka;
+pub mod kcat;
+pub mod model;
+pub mod postgres;
+pub mod process;
+pub mod wait;
+pub mod worker;
+pub mod world;

@@ -1,0 +1,126 @@
+//! The spec, one event at a time, sharing no code with the worker.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::events::{Body, Event, Id};
+use super::postgres::Row;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum CompanyNames {
+    Siblings,
+    Remember,
+}
+
+impl CompanyNames {
+    pub fn setting(self) -> &'static str {
+        match self {
+            CompanyNames::Siblings => "siblings",
+            CompanyNames::Remember => "remember",
+        }
+    }
+}
+
+pub struct Model {
+    mode: CompanyNames,
+    rows: BTreeMap<Id, Row>,
+    /// The users of each agency, so that a large history does not read every row for each event.
+    rosters: HashMap<Id, HashSet<Id>>,
+    inbox: HashSet<String>,
+    newest_names: HashMap<Id, AgencyName>,
+}
+
+#[derive(Clone)]
+struct AgencyName {
+    version: i64,
+    name: String,
+}
+
+impl Model {
+    pub fn new(mode: CompanyNames) -> Model {
+        let (rows, rosters, inbox, newest_names) = Default::default();
+        Model { mode, rows, rosters, inbox, newest_names }
+    }
+
+    /// The replica after a whole history.
+    pub fn rows_after(mode: CompanyNames, events: &[Event]) -> Vec<Row> {
+        let mut model = Model::new(mode);
+        for event in events {
+            model.apply(event);
+        }
+        model.rows()
+    }
+
+    /// In order of user id.
+    pub fn rows(&self) -> Vec<Row> {
+        self.rows.values().cloned().collect()
+    }
+
+    /// Returns the outcome as `apply --outcomes` spells it.
+    pub fn apply(&mut self, event: &Event) -> &'static str {
+        match &event.body {
+            Body::Raw(_) => panic!("the model does not parse"),
+            Body::Other(_) | Body::Tombstone => "ignored",
+            Body::Invalid => "invalid",
+            _ if event.message_id.clone().is_some_and(|id| !self.inbox.insert(id)) => "duplicate",
+            Body::User { version, name, agency } => self.user(event.id, *version, name, *agency),
+            Body::Company { version, name } => self.company(event.id, *version, name),
+        }
+    }
+
+    fn user(&mut self, user: Id, version: i64, name: &str, agency: Option<Id>) -> &'static str {
+        let mut row = self.rows.get(&user).cloned().unwrap_or(Row { user, ..Row::default() });
+        if Some(version) <= row.user_version {
+            return "stale";
+        }
+        if row.company != agency {
+            let known = agency.and_then(|agency| self.name_for_a_joiner(agency));
+            row.company_version = known.as_ref().map(|known| known.version);
+            row.company_name = known.map(|known| known.name);
+            if let Some(left) = row.company {
+                self.roster(left).remove(&user);
+            }
+            if let Some(joined) = agency {
+                self.roster(joined).insert(user);
+            }
+        }
+        let display_name = name.into();
+        self.rows.insert(
+            user,
+            Row { display_name, user_version: Some(version), company: agency, ..row },
+        );
+        "upserted"
+    }
+
+    fn name_for_a_joiner(&self, agency: Id) -> Option<AgencyName> {
+        let on_row = |user| {
+            let row: &Row = &self.rows[user];
+            Some(AgencyName { version: row.company_version?, name: row.company_name.clone()? })
+        };
+        let siblings = self.rosters.get(&agency).into_iter().flatten().filter_map(on_row);
+        let remembered =
+            self.newest_names.get(&agency).filter(|_| self.mode == CompanyNames::Remember);
+        siblings.chain(remembered.cloned()).max_by_key(|known| known.version)
+    }
+
+    fn company(&mut self, company: Id, version: i64, name: &str) -> &'static str {
+        if self.newest_names.get(&company).is_none_or(|newest| version > newest.version) {
+            self.newest_names.insert(company, AgencyName { version, name: name.into() });
+        }
+        let newest = self.newest_names[&company].clone();
+        let agents = self.roster(company).clone();
+        let mut outcome = if agents.is_empty() { "no_rows" } else { "stale" };
+        for agent in agents {
+            let row = self.rows.get_mut(&agent).unwrap();
+            if Some(newest.version) > row.company_version {
+                row.company_version = Some(newest.version);
+                row.company_name = Some(newest.name.clone());
+                outcome = "upserted";
+            }
+        }
+        outcome
+    }
+
+    fn roster(&mut self, company: Id) -> &mut HashSet<Id> {
+        self.rosters.entry(company).or_default()
+    }
+}

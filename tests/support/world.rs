@@ -1,0 +1,97 @@
+//! One test's own topics, group and database, and the binary set to use them.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use serde_json::Value;
+
+use super::events::{Event, Source};
+use super::kafka::{Kafka, Version};
+use super::kcat::Kcat;
+use super::postgres::{Database, Postgres};
+use super::wait;
+use super::worker::App;
+
+pub struct World<'a> {
+    pub kafka: &'a Kafka,
+    pub kcat: Kcat,
+    pub db: Database,
+    pub app: App,
+    pub users: String,
+    pub companies: String,
+    pub dlq: String,
+    pub group: String,
+}
+
+impl<'a> World<'a> {
+    /// On the shared servers, with one partition to a topic.
+    pub fn new(version: Version) -> World<'static> {
+        World::on(Kafka::shared(version), Postgres::shared(), 1)
+    }
+
+    pub fn on(kafka: &'a Kafka, postgres: &Postgres, partitions: usize) -> World<'a> {
+        let world = World::bare(kafka, postgres);
+        kafka.create_topic(&world.users, partitions);
+        kafka.create_topic(&world.companies, partitions);
+        kafka.create_topic(&world.dlq, 1);
+        world.app.exec(&["migrate"]).succeeded();
+        world
+    }
+
+    /// Names only: no topics and no schema yet.
+    pub fn bare(kafka: &'a Kafka, postgres: &Postgres) -> World<'a> {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        let [users, companies, dlq, group] =
+            ["users", "companies", "dlq", "group"].map(|name| format!("{name}-{number}"));
+        let db = postgres.database();
+        let app = App::on(&db)
+            .set("kafka-brokers", kafka.brokers())
+            .set("users-topic", &users)
+            .set("companies-topic", &companies)
+            .set("dlq-topic", &dlq)
+            .set("group", &group);
+        World { kafka, kcat: Kcat::new(&kafka.brokers()), db, app, users, companies, dlq, group }
+    }
+
+    pub fn topic(&self, source: Source) -> &str {
+        match source {
+            Source::User => &self.users,
+            Source::Company => &self.companies,
+        }
+    }
+
+    /// Produces each event to its topic. Kafka keeps no order between the two.
+    pub fn publish(&self, events: &[Event]) {
+        self.publish_with(&[], events);
+    }
+
+    pub fn publish_with(&self, kcat_options: &[&str], events: &[Event]) {
+        for source in Source::BOTH {
+            let events = events.iter().filter(|event| event.source == source);
+            self.kcat.with(kcat_options).produce(self.topic(source), events);
+        }
+    }
+
+    /// Publishes, and waits until a running worker has acknowledged everything.
+    #[track_caller]
+    pub fn deliver(&self, events: &[Event]) {
+        self.publish(events);
+        self.await_drained();
+    }
+
+    /// Waits until the group has committed the end of every partition.
+    #[track_caller]
+    pub fn await_drained(&self) {
+        for topic in [&self.users, &self.companies] {
+            let committed = || {
+                let offsets = self.kafka.group_offsets(&self.group, topic);
+                (topic, offsets.into_iter().map(|offset| offset.unwrap_or(0)).collect::<Vec<_>>())
+            };
+            wait::until_eq(committed, (topic, self.kafka.end_offsets(topic)));
+        }
+    }
+
+    pub fn dead_letters(&self) -> Vec<Value> {
+        self.kcat.values(&self.dlq)
+    }
+}
