@@ -3,13 +3,16 @@
 // Each test binary uses a part of this.
 #![allow(dead_code)]
 
+pub mod certs;
 pub mod daemon;
 pub mod events;
 pub mod kafka;
 pub mod kcat;
 pub mod model;
+pub mod pgbouncer;
 pub mod postgres;
 pub mod process;
+pub mod proxy;
 pub mod wait;
 pub mod worker;
 pub mod world;
