@@ -149,6 +149,14 @@ impl Event {
 impl Source {
     pub const BOTH: [Source; 2] = [Source::User, Source::Company];
 
+    /// As logs and metrics spell it.
+    pub fn label(self) -> &'static str {
+        match self {
+            Source::User => "user",
+            Source::Company => "company",
+        }
+    }
+
     pub fn default_topic(self) -> &'static str {
         match self {
             Source::User => USERS_TOPIC,

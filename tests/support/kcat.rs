@@ -45,7 +45,7 @@ impl Kcat {
     pub fn producer(&self, topic: &str) -> Command {
         let mut kcat = Command::new("kcat");
         kcat.args(["-P", "-Z", "-t", topic, "-K", KEY_END, "-D", RECORD_END]);
-        kcat.args(["-X", "enable.idempotence=true"]).args(&self.args);
+        kcat.args(["-X", "max.in.flight=1"]).args(&self.args);
         kcat
     }
 

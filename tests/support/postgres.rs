@@ -246,6 +246,14 @@ impl Database {
         self.connect().query(query, &[]).unwrap().iter().map(|row| row.get(0)).collect()
     }
 
+    /// Every table and its contents, as `pg_dump` prints them.
+    pub fn dump(&self) -> String {
+        let mut dump = Command::new(programs().join("pg_dump"));
+        let dump = process::finish(dump.args(["--encoding=UTF8", &self.url]), b"").succeeded();
+        // Newer versions fence a dump with a random key.
+        dump.stdout.split_inclusive('\n').filter(|line| !line.contains("restrict ")).collect()
+    }
+
     pub fn row_count(&self) -> i64 {
         self.value("SELECT count(*) FROM wallet.user_display_replicas")
     }

@@ -2,9 +2,16 @@
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
+use std::time::Duration;
 
 use serde_json::Value;
+
+use super::daemon::signal;
+
+/// Long enough for an unoptimised build to get through a million records.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub struct Finished {
@@ -26,6 +33,12 @@ impl Finished {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 
+    #[track_caller]
+    pub fn assert_one_error_line(&self, parts: &[&str]) {
+        assert_eq!(self.stderr.lines().count(), 1, "{self:?}");
+        assert!(parts.iter().all(|part| self.stderr.contains(part)), "{parts:?} in {self:?}");
+    }
+
     pub fn json_lines(&self) -> Vec<Value> {
         self.stdout.lines().map(parse_line).collect()
     }
@@ -35,7 +48,7 @@ pub fn parse_line(line: &str) -> Value {
     serde_json::from_str(line).unwrap_or_else(|error| panic!("{error}: {line}"))
 }
 
-/// Runs a command to its end with `input` as its stdin.
+/// Runs a command to its end with `input` as its stdin. One that hangs is killed.
 pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = spawn(command);
@@ -43,6 +56,13 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
     let output = thread::scope(|scope| {
         // A command may exit without reading it all; its status tells.
         scope.spawn(move || stdin.write_all(input));
+        let (_finished, finishing) = mpsc::channel::<()>();
+        let pid = child.id();
+        scope.spawn(move || {
+            if finishing.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+                signal(pid, "KILL");
+            }
+        });
         child.wait_with_output().unwrap()
     });
     Finished {

@@ -9,7 +9,7 @@ use super::kafka::{Kafka, Version};
 use super::kcat::Kcat;
 use super::postgres::{Database, Postgres};
 use super::wait;
-use super::worker::App;
+use super::worker::{App, Worker};
 
 pub struct World<'a> {
     pub kafka: &'a Kafka,
@@ -51,6 +51,19 @@ impl<'a> World<'a> {
             .set("dlq-topic", &dlq)
             .set("group", &group);
         World { kafka, kcat: Kcat::new(&kafka.brokers()), db, app, users, companies, dlq, group }
+    }
+
+    /// Returns once every partition has its stored position and is drained, so that what is
+    /// published next is live traffic rather than a first start's backlog.
+    pub fn spawn_caught_up(&self, app: &App) -> Worker {
+        let worker = app.spawn();
+        let partitions =
+            Source::BOTH.map(|source| self.kafka.end_offsets(self.topic(source)).len());
+        let positions = "SELECT count(*) FROM wallet.identity_sync_positions";
+        wait::until_eq(|| self.db.value::<i64>(positions) as usize, partitions[0] + partitions[1]);
+        worker.await_ready();
+        self.await_drained();
+        worker
     }
 
     pub fn topic(&self, source: Source) -> &str {
