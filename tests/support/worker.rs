@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -72,18 +73,29 @@ impl App {
 
     /// Starts `run`, and returns once its HTTP port is open.
     pub fn spawn(&self) -> Worker {
-        let output = Scratch::create();
-        let file = |name| File::create(output.path().join(name)).unwrap();
-        let mut command = self.command(&["run"]);
-        let child = process::spawn(command.stdout(file("stdout")).stderr(file("stderr")));
-        let reaper = Some(AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string()));
-        let mut worker = Worker { child, reaper, output, address: String::new() };
-        let started = wait::for_some("the worker to start", || {
-            assert!(worker.is_running(), "the worker exited");
-            worker.logged("started").pop()
-        });
+        let mut worker = self.launch(None);
+        let started = worker.await_start(|worker| worker.logged("started").pop());
         worker.address = started["http_listen"].as_str().unwrap().into();
         worker
+    }
+
+    /// As `spawn`, but the log goes to `stdout`, so it cannot tell which port was taken.
+    pub fn spawn_writing_to(&self, stdout: Stdio, port: u16) -> Worker {
+        let address = format!("127.0.0.1:{port}");
+        let mut worker = self.set("http-listen", &address).launch(Some(stdout));
+        worker.await_start(|_| TcpStream::connect(&address).ok());
+        worker.address = address;
+        worker
+    }
+
+    fn launch(&self, stdout: Option<Stdio>) -> Worker {
+        let output = Scratch::create();
+        let [log, stderr] =
+            ["stdout", "stderr"].map(|name| File::create(output.path().join(name)).unwrap());
+        let mut command = self.command(&["run"]);
+        let child = process::spawn(command.stdout(stdout.unwrap_or(log.into())).stderr(stderr));
+        let reaper = Some(AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string()));
+        Worker { child, reaper, output, address: String::new() }
     }
 }
 
@@ -98,6 +110,13 @@ pub struct Worker {
 }
 
 impl Worker {
+    fn await_start<T>(&mut self, sign: impl Fn(&Worker) -> Option<T>) -> T {
+        wait::for_some("the worker to start", || {
+            assert!(self.is_running(), "the worker exited");
+            sign(self)
+        })
+    }
+
     /// The whole lines on stdout so far.
     pub fn stdout(&self) -> String {
         let mut bytes = fs::read(self.output.path().join("stdout")).unwrap();
