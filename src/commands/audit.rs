@@ -1,0 +1,175 @@
+//! Folds both topics to their latest snapshots and walks the replica beside them, for `verify` and
+//! `resync`.
+//!
+//! Positions are read before the rows. So an event below its position is in any row read later, and
+//! live traffic can make a row newer than expected but never makes it look wrong.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+
+use serde::Serialize;
+
+use super::output;
+use super::scan::Scan;
+use crate::decode::{self, Verdict};
+use crate::postgres::Database;
+use crate::record::Source;
+use crate::replica::audit::{self, Finding, Latest};
+use crate::replica::{
+    CompanyId, CompanyNames, CompanySnapshot, Event, Row, Snapshot, UserId, UserSnapshot, Version,
+};
+use crate::settings::ToolSettings;
+
+pub struct Audit {
+    pub database: Database,
+    pub users: BTreeMap<UserId, Latest<UserSnapshot>>,
+    pub companies: BTreeMap<CompanyId, Latest<CompanySnapshot>>,
+    company_names: CompanyNames,
+}
+
+pub struct Place {
+    pub partition: i32,
+    pub offset: i64,
+}
+
+pub struct Judgement {
+    pub user: UserId,
+    /// On what the user's snapshot decides.
+    pub own: Finding,
+    /// On the agency name, if the row is in an agency that the topic knows.
+    pub agency: Option<(CompanyId, Finding)>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Tally {
+    pub users: u64,
+    pub ok: u64,
+    pub missing: u64,
+    pub behind: u64,
+    pub different: u64,
+    pub in_flight: u64,
+    pub not_covered: u64,
+    pub names_withheld: u64,
+}
+
+impl Audit {
+    /// Folds the events that `keep` agrees to.
+    pub fn read(
+        settings: &ToolSettings,
+        mut keep: impl FnMut(&Event, Place) -> bool,
+    ) -> anyhow::Result<Audit> {
+        settings.topics.check()?;
+        let (database, cluster) = (settings.database.database(1)?, settings.kafka.cluster()?);
+        database.check_schema()?;
+        let (names, company_names) = (settings.metadata.names(), settings.apply.company_names);
+        let mut audit =
+            Audit { database, users: BTreeMap::new(), companies: BTreeMap::new(), company_names };
+        for source in Source::BOTH {
+            let scans = Scan::of_topic(&cluster, settings.topics.name(source))?;
+            let progress =
+                output::progress("Reading the topics", scans.iter().map(Scan::length).sum());
+            for mut scan in scans {
+                let position = scan.stored_position(&audit.database)?.unwrap_or(0);
+                while let Some(record) = scan.next(&progress)? {
+                    let decoded = decode::decode(&names, source, &record);
+                    let Verdict::Upsert(snapshot) = decoded.verdict else { continue };
+                    let event = Event { message_id: decoded.message_id, snapshot };
+                    if keep(
+                        &event,
+                        Place { partition: scan.partition.index, offset: record.offset },
+                    ) {
+                        audit.fold(event.snapshot, record.offset >= position);
+                    }
+                }
+            }
+        }
+        Ok(audit)
+    }
+
+    /// Judges every user who is in the topic or has a row, in key order.
+    pub fn walk(&self, mut visit: impl FnMut(&Judgement)) -> anyhow::Result<Tally> {
+        let progress = output::progress("Reading the replica", self.users.len() as u64);
+        let mut tally = Tally::default();
+        let mut judge = |user, row: Option<&Row>| {
+            let judgement = self.judge(user, row);
+            tally.add(judgement.finding());
+            visit(&judgement);
+        };
+        let (mut published, mut last) = (self.users.keys().copied().peekable(), None);
+        loop {
+            let page = self.database.rows_after(last)?;
+            for (user, row) in &page {
+                while let Some(rowless) = published.next_if(|it| it < user) {
+                    judge(rowless, None);
+                }
+                published.next_if_eq(user);
+                judge(*user, Some(row));
+            }
+            progress.set_position((self.users.len() - published.len()) as u64);
+            let Some((user, _)) = page.last() else { break };
+            last = Some(*user);
+        }
+        published.for_each(|rowless| judge(rowless, None));
+        Ok(tally)
+    }
+
+    pub fn judge(&self, user: UserId, row: Option<&Row>) -> Judgement {
+        let agency = row.and_then(|row| {
+            let latest = self.companies.get(&row.agency.id?)?;
+            Some((latest.snapshot.id, audit::agency(&row.agency, latest, self.company_names)))
+        });
+        Judgement { user, own: audit::user(row, self.users.get(&user)), agency }
+    }
+
+    fn fold(&mut self, snapshot: Snapshot, is_in_flight: bool) {
+        /// Of two with one version the first stands, as it does for the worker.
+        fn keep_highest<K: Ord, T>(
+            entry: Entry<'_, K, Latest<T>>,
+            new: Latest<T>,
+            version: fn(&T) -> Version,
+        ) {
+            match entry {
+                Entry::Occupied(old) if version(&old.get().snapshot) >= version(&new.snapshot) => {}
+                Entry::Occupied(mut old) => *old.get_mut() = new,
+                Entry::Vacant(none) => _ = none.insert(new),
+            }
+        }
+        match snapshot {
+            Snapshot::User(snapshot) => {
+                keep_highest(
+                    self.users.entry(snapshot.id),
+                    Latest { snapshot, is_in_flight },
+                    |it| it.version,
+                );
+            }
+            Snapshot::Company(snapshot) => {
+                keep_highest(
+                    self.companies.entry(snapshot.id),
+                    Latest { snapshot, is_in_flight },
+                    |it| it.version,
+                );
+            }
+        }
+    }
+}
+
+impl Judgement {
+    /// The graver of the two.
+    pub fn finding(&self) -> Finding {
+        self.agency.map_or(self.own, |(_, finding)| finding.max(self.own))
+    }
+}
+
+impl Tally {
+    fn add(&mut self, finding: Finding) {
+        self.users += 1;
+        *match finding {
+            Finding::Ok => &mut self.ok,
+            Finding::NotCovered => &mut self.not_covered,
+            Finding::NameWithheld => &mut self.names_withheld,
+            Finding::InFlight => &mut self.in_flight,
+            Finding::Behind(_) => &mut self.behind,
+            Finding::Different(_) => &mut self.different,
+            Finding::Missing => &mut self.missing,
+        } += 1;
+    }
+}

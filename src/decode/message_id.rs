@@ -1,0 +1,35 @@
+//! One spelling for each message id.
+
+use uuid::Uuid;
+
+use crate::replica::MessageId;
+
+/// Well inside what a btree entry holds, and short enough for a log line.
+const MAX_BYTES: usize = 256;
+
+/// `None` for an id that many events would share, since the inbox would swallow all but the first.
+pub fn canonical(text: &str, own_ids: [Option<Uuid>; 2]) -> Option<MessageId> {
+    let id = match parse_guid(text) {
+        Some(guid) if guid.is_nil() || own_ids.contains(&Some(guid)) => return None,
+        Some(guid) => guid.hyphenated().encode_lower(&mut Uuid::encode_buffer()).to_owned(),
+        None if text.bytes().all(|byte| byte == b'0') => return None,
+        None if text.len() > MAX_BYTES || text.contains('\0') => hashed(text),
+        None => text.to_owned(),
+    };
+    Some(MessageId(id))
+}
+
+/// Any of .NET's five formats (N, D, B, P, X), or a URN.
+pub fn parse_guid(text: &str) -> Option<Uuid> {
+    let text = text.trim();
+    if text.starts_with("{0x") {
+        return Uuid::try_parse(&text.replace("0x", "").replace(['{', '}', ','], "")).ok();
+    }
+    let parenthesised = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    Uuid::try_parse(parenthesised.unwrap_or(text)).ok()
+}
+
+fn hashed(text: &str) -> String {
+    let digest = openssl::sha::sha256(text.as_bytes());
+    digest.iter().fold("sha256:".to_owned(), |hex, byte| hex + &format!("{byte:02x}"))
+}

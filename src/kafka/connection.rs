@@ -1,0 +1,164 @@
+//! One blocking connection to one broker: a request, then its reply. Drop it after any error.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
+use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
+
+use super::versions::{Api, Versions};
+use super::{Address, Cluster, Error, sasl};
+use crate::net;
+
+pub const CLIENT_ID: &str = env!("CARGO_PKG_NAME");
+
+/// A broker's own default limit on a request, and so on any batch that it could hold.
+const MAX_REPLY_BYTES: usize = 100 << 20;
+
+trait Stream: Read + Write + Send {}
+impl<T: Read + Write + Send> Stream for T {}
+
+pub struct Connection {
+    pub broker: Address,
+    pub versions: Versions,
+    cluster: Cluster,
+    stream: Box<dyn Stream>,
+    /// The socket under `stream`, for its timeouts.
+    socket: TcpStream,
+    correlation_id: i32,
+    log_in_again_at: Option<Instant>,
+}
+
+impl Connection {
+    pub fn open(cluster: &Cluster, broker: &Address) -> Result<Connection, Error> {
+        let mut connection = Connection::greet(cluster, broker)
+            .map_err(|cause| Error::Connect(format!("{broker}: {cause:#}")))?;
+        connection.log_in()?;
+        Ok(connection)
+    }
+
+    pub fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+        self.call_waiting(request, Duration::ZERO)
+    }
+
+    /// For a request that the broker may rightly hold for as long as `wait`.
+    pub fn call_waiting<R: Api>(
+        &mut self,
+        request: &R,
+        wait: Duration,
+    ) -> Result<R::Response, Error> {
+        if self.log_in_again_at.take_if(|due| *due <= Instant::now()).is_some() {
+            self.log_in()?;
+        }
+        let version = self.versions.common::<R>().context("it is too old for that request");
+        version.and_then(|version| self.exchange(request, version, wait)).map_err(|cause| {
+            let (broker, cause) = (self.broker.clone(), format!("{cause:#}"));
+            Error::Exchange { broker, request: R::NAME, cause }
+        })
+    }
+
+    fn greet(cluster: &Cluster, broker: &Address) -> anyhow::Result<Connection> {
+        let socket = net::connect((broker.host.as_str(), broker.port), cluster.timeout)?;
+        let stream: Box<dyn Stream> = match &cluster.tls {
+            None => Box::new(socket.try_clone()?),
+            Some(tls) => Box::new(
+                tls.connect(&broker.host, socket.try_clone()?)
+                    .map_err(|error| anyhow!("TLS: {error}"))?,
+            ),
+        };
+        let mut connection = Connection {
+            broker: broker.clone(),
+            versions: Versions::default(),
+            cluster: cluster.clone(),
+            stream,
+            socket,
+            correlation_id: 0,
+            log_in_again_at: None,
+        };
+        let reply = connection.exchange(&ApiVersionsRequest::default(), 0, Duration::ZERO)?;
+        connection.versions = Versions::new(reply);
+        Ok(connection)
+    }
+
+    fn log_in(&mut self) -> Result<(), Error> {
+        if let Some(credentials) = self.cluster.sasl.clone() {
+            let started = Instant::now();
+            let lifetime = sasl::log_in(self, &credentials)?;
+            // Early, for the broker closes a connection that speaks after its session has ended.
+            self.log_in_again_at =
+                lifetime.and_then(|lifetime| started.checked_add(lifetime * 3 / 4));
+        }
+        Ok(())
+    }
+
+    fn exchange<R: Api>(
+        &mut self,
+        request: &R,
+        version: i16,
+        wait: Duration,
+    ) -> anyhow::Result<R::Response> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let mut frame = vec![0; 4];
+        RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.correlation_id)
+            .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)))
+            .encode(&mut frame, R::header_version(version))?;
+        request.encode(&mut frame, version)?;
+        let length = i32::try_from(frame.len() - 4)?;
+        frame[..4].copy_from_slice(&length.to_be_bytes());
+
+        let patience = self.cluster.timeout + wait;
+        self.socket.set_read_timeout(Some(patience))?;
+        let reply = self.stream.write_all(&frame).and_then(|()| read_frame(&mut self.stream));
+        let mut reply = reply.map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => anyhow!("silent for {} s", patience.as_secs()),
+            ErrorKind::UnexpectedEof => {
+                anyhow!("it closed the connection{}", self.likely_mistake())
+            }
+            _ => error.into(),
+        })?;
+        let header = ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
+        ensure!(header.correlation_id == self.correlation_id, "its reply is to another request");
+        R::Response::decode(&mut reply, version)
+    }
+
+    /// A listener that wants TLS or SASL says nothing to a client without it, and hangs up.
+    fn likely_mistake(&self) -> &'static str {
+        match self.correlation_id {
+            1 if self.cluster.tls.is_none() => " (does it need WALLET_SYNC_KAFKA_TLS?)",
+            2 if self.cluster.sasl.is_none() => " (does it need WALLET_SYNC_KAFKA_SASL_MECHANISM?)",
+            _ => "",
+        }
+    }
+}
+
+fn read_frame(stream: &mut impl Read) -> io::Result<Bytes> {
+    let mut length = [0; 4];
+    stream.read_exact(&mut length)?;
+    if let [0x15, 0x03, ..] = length {
+        return Err(io::Error::other("it speaks TLS; set WALLET_SYNC_KAFKA_TLS"));
+    }
+    let length = u32::from_be_bytes(length) as usize;
+    if length > MAX_REPLY_BYTES {
+        return Err(io::Error::other(format!(
+            "its reply claims {length} bytes, which is over 100 MiB"
+        )));
+    }
+    let mut frame = vec![0; length];
+    stream.read_exact(&mut frame)?;
+    Ok(frame.into())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_absurd_reply_length_is_refused_before_anything_is_allocated() {
+        let error = super::read_frame(&mut &[0x7f, 0xff, 0xff, 0xff, 0][..]).unwrap_err();
+        assert_eq!(error.to_string(), "its reply claims 2147483647 bytes, which is over 100 MiB");
+    }
+}

@@ -1,0 +1,163 @@
+//! Splits a fetch reply into record batches, and passes over those that must not be applied.
+
+use std::collections::HashSet;
+use std::io;
+
+use bytes::{Buf, Bytes};
+
+use super::records::{Clock, Records, malformed};
+use super::{Entry, Obstacle, codec};
+use crate::kafka::Error;
+
+/// The base offset and the length, which the length does not count.
+const PREFIX_BYTES: usize = 12;
+const HEADER_BYTES: usize = 61;
+
+const CODEC: i16 = 0b111;
+const LOG_APPEND_TIME: i16 = 1 << 3;
+const TRANSACTIONAL: i16 = 1 << 4;
+const CONTROL: i16 = 1 << 5;
+
+pub struct Aborted {
+    pub first_offset: i64,
+    pub producer: i64,
+}
+
+pub(super) struct Batches {
+    rest: Bytes,
+    /// Aborted transactions not yet reached, the next one last.
+    aborted_ahead: Vec<Aborted>,
+    /// Producers whose current transaction was aborted.
+    aborting: HashSet<i64>,
+    open: Option<OpenBatch>,
+}
+
+struct OpenBatch {
+    base_offset: i64,
+    next_offset: i64,
+    records: Records,
+}
+
+struct Batch {
+    base_offset: i64,
+    /// Compaction leaves this as it was, even if it removes every record.
+    next_offset: i64,
+    attributes: i16,
+    clock: Clock,
+    producer: i64,
+    count: i32,
+    body: Bytes,
+}
+
+impl Batches {
+    pub fn new(bytes: Bytes, mut aborted: Vec<Aborted>) -> Batches {
+        aborted.sort_unstable_by_key(|it| std::cmp::Reverse(it.first_offset));
+        Batches { rest: bytes, aborted_ahead: aborted, aborting: HashSet::new(), open: None }
+    }
+
+    pub fn obstacle(&self) -> Option<Obstacle> {
+        let first = Batch::split_from(&mut self.rest.clone()).ok()??;
+        if first.attributes & TRANSACTIONAL != 0 {
+            return Some(Obstacle::Transactions);
+        }
+        if first.attributes & CODEC != 0 {
+            return Some(Obstacle::Compression);
+        }
+        let mut records = first.records().ok()?.map_while(Result::ok);
+        records.any(|record| !record.headers.is_empty()).then_some(Obstacle::Headers)
+    }
+
+    fn advance(&mut self) -> Result<Option<Entry>, Error> {
+        let corrupt =
+            |offset| move |cause: io::Error| Error::Corrupt { offset, cause: cause.to_string() };
+        loop {
+            if let Some(mut open) = self.open.take() {
+                let Some(record) = open.records.next() else {
+                    return Ok(Some(Entry::SkipTo(open.next_offset)));
+                };
+                let record = record.map_err(corrupt(open.base_offset))?;
+                self.open = Some(open);
+                return Ok(Some(Entry::Record(record)));
+            }
+            let base_offset = (&self.rest[..]).try_get_i64().unwrap_or_default();
+            let Some(batch) = Batch::split_from(&mut self.rest).map_err(corrupt(base_offset))?
+            else {
+                return Ok(None);
+            };
+            if !self.admits(&batch) {
+                return Ok(Some(Entry::SkipTo(batch.next_offset)));
+            }
+            let records = batch.records().map_err(corrupt(base_offset))?;
+            self.open = Some(OpenBatch { base_offset, next_offset: batch.next_offset, records });
+        }
+    }
+
+    fn admits(&mut self, batch: &Batch) -> bool {
+        while let Some(reached) =
+            self.aborted_ahead.pop_if(|it| it.first_offset < batch.next_offset)
+        {
+            self.aborting.insert(reached.producer);
+        }
+        if batch.attributes & CONTROL != 0 {
+            // A marker, which ends its producer's transaction either way.
+            self.aborting.remove(&batch.producer);
+            return false;
+        }
+        let is_aborted =
+            batch.attributes & TRANSACTIONAL != 0 && self.aborting.contains(&batch.producer);
+        batch.count > 0 && !is_aborted
+    }
+}
+
+impl Iterator for Batches {
+    type Item = Result<Entry, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.advance().inspect_err(|_| self.rest.clear()).transpose()
+    }
+}
+
+impl Batch {
+    /// `None` at the end, where the broker may have cut the last batch short.
+    fn split_from(rest: &mut Bytes) -> io::Result<Option<Batch>> {
+        let Some(mut prefix) = rest.get(..PREFIX_BYTES) else { return Ok(None) };
+        let (base_offset, length) = (prefix.get_i64(), prefix.get_i32());
+        let length = usize::try_from(length).map_err(|_| malformed("its length is negative"))?;
+        if rest.len() - PREFIX_BYTES < length {
+            return Ok(None);
+        }
+        let mut body = rest.split_to(PREFIX_BYTES + length);
+        if body.get(16).is_some_and(|magic| *magic != 2) {
+            return Err(malformed("its format is older than Kafka 0.11"));
+        }
+        if body.len() < HEADER_BYTES {
+            return Err(malformed("it is shorter than a header"));
+        }
+        body.advance(PREFIX_BYTES + 5); // The leader's epoch and the magic byte.
+        if body.get_u32() != crc32c::crc32c(&body) {
+            return Err(malformed("its checksum is wrong"));
+        }
+        let (attributes, last_offset_delta) = (body.get_i16(), body.get_i32());
+        let (first_time, max_time, producer) = (body.get_i64(), body.get_i64(), body.get_i64());
+        body.advance(6); // The producer's epoch and sequence.
+        let count = body.get_i32();
+        let next_offset = base_offset.checked_add(i64::from(last_offset_delta) + 1);
+        Ok(Some(Batch {
+            base_offset,
+            next_offset: next_offset.ok_or_else(|| malformed("its offsets overflow"))?,
+            attributes,
+            clock: match attributes & LOG_APPEND_TIME {
+                0 => Clock::Producer { first: first_time },
+                _ => Clock::Broker(max_time),
+            },
+            producer,
+            count,
+            body,
+        }))
+    }
+
+    fn records(&self) -> io::Result<Records> {
+        let input = codec::inflate(self.attributes & CODEC, self.body.clone())?;
+        Ok(Records::new(input, self.base_offset..self.next_offset, self.clock, self.count))
+    }
+}

@@ -1,0 +1,82 @@
+//! Which fetcher reads a partition, and why.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum FetcherSetting {
+    /// The `kafka` crate wherever it reads correctly, else wire
+    Auto,
+    /// The `kafka` crate, pausing a partition that it cannot read
+    Kafka,
+    /// The built-in client, which reads everything
+    Wire,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FetcherKind {
+    Kafka,
+    Wire,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Choice {
+    Kafka,
+    Wire(Obstacle),
+}
+
+/// A reason not to use the `kafka` crate.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Obstacle {
+    #[error("the settings pin the wire fetcher")]
+    Setting,
+    #[error("the broker does not accept Fetch version 0, as from Kafka 4")]
+    NewBroker,
+    #[error("the broker is too old to say whether the partition has transactions")]
+    OldBroker,
+    #[error("SASL is on")]
+    Sasl,
+    #[error("the records are compressed")]
+    Compression,
+    #[error("the records have headers")]
+    Headers,
+    #[error("the partition has transactions")]
+    Transactions,
+    #[error("the `kafka` crate did not return offset {0}")]
+    Skipped(i64),
+    #[error("the record at offset {0} seems invalid, and may have headers")]
+    Invalid(i64),
+    #[error("the `kafka` crate failed ({0})")]
+    Failed(String),
+}
+
+impl FetcherKind {
+    pub const BOTH: [FetcherKind; 2] = [FetcherKind::Kafka, FetcherKind::Wire];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            FetcherKind::Kafka => "kafka",
+            FetcherKind::Wire => "wire",
+        }
+    }
+}
+
+impl Choice {
+    pub fn kind(&self) -> FetcherKind {
+        match self {
+            Choice::Kafka => FetcherKind::Kafka,
+            Choice::Wire(_) => FetcherKind::Wire,
+        }
+    }
+}
+
+/// The reason.
+impl fmt::Display for Choice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Choice::Kafka => {
+                f.write_str("the broker accepts Fetch version 0 and the records are plain")
+            }
+            Choice::Wire(obstacle) => obstacle.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The `kafka` crate as a fetcher. Drop it after any failure: the crate keeps dead sockets.
+//!
+//! The crate has no connect timeout and waits two minutes for a reply, so it runs on a thread of
+//! its own that can be left behind.
+
+use std::time::Duration;
+
+use ::kafka::client::{FetchPartition, KafkaClient, SecurityConfig};
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::{Entry, Fetch, Fetcher, LONG_POLL, Obstacle};
+use crate::kafka::connection::CLIENT_ID;
+use crate::kafka::{Address, Cluster};
+use crate::record::{Partition, Record};
+use crate::threads;
+
+pub struct KafkaCrate {
+    requests: Sender<Request>,
+    replies: Receiver<Result<Fetch, Obstacle>>,
+    patience: Duration,
+}
+
+struct Request {
+    offset: i64,
+    max_bytes: i32,
+}
+
+impl KafkaCrate {
+    pub fn start(cluster: &Cluster, leader: &Address, partition: &Partition) -> KafkaCrate {
+        let hosts = vec![leader.to_string()];
+        let mut client = match cluster.tls.clone() {
+            Some(tls) => KafkaClient::new_secure(hosts, SecurityConfig::new(tls)),
+            None => KafkaClient::new(hosts),
+        };
+        client.set_client_id(CLIENT_ID.to_owned());
+        client.set_fetch_min_bytes(1);
+        client.set_fetch_crc_validation(true);
+
+        let (requests, inbox) = bounded(1);
+        let (outbox, replies) = bounded(1);
+        let partition = partition.clone();
+        threads::spawn("kafka-crate", move || {
+            _ = inbox
+                .iter()
+                .try_for_each(|request| outbox.send(fetch(&mut client, &partition, request)));
+        });
+        KafkaCrate { requests, replies, patience: cluster.timeout + LONG_POLL }
+    }
+}
+
+impl Fetcher for KafkaCrate {
+    type Failure = Obstacle;
+
+    fn fetch(&mut self, offset: i64, max_bytes: i32) -> Result<Fetch, Obstacle> {
+        self.requests.send(Request { offset, max_bytes }).map_err(failed)?;
+        self.replies.recv_timeout(self.patience).map_err(|_| failed("the broker is silent"))?
+    }
+}
+
+fn fetch(
+    client: &mut KafkaClient,
+    partition: &Partition,
+    request: Request,
+) -> Result<Fetch, Obstacle> {
+    if !client.topics().contains(&partition.topic) {
+        client.set_fetch_max_wait_time(LONG_POLL).map_err(failed)?;
+        // Asking for the topic by name could create it.
+        client.load_metadata_all().map_err(failed)?;
+    }
+    let wanted = FetchPartition::new(&partition.topic, partition.index, request.offset);
+    let replies =
+        client.fetch_messages(&[wanted.with_max_bytes(request.max_bytes)]).map_err(failed)?;
+    let mut found =
+        replies.iter().flat_map(|reply| reply.topics()).flat_map(|topic| topic.partitions());
+    let data = found.next().ok_or(Obstacle::Skipped(request.offset))?.data().map_err(failed)?;
+
+    let end = data.highwatermark_offset();
+    if data.messages().is_empty() && request.offset < end {
+        return Err(Obstacle::Skipped(request.offset));
+    }
+    let present = |bytes: &[u8]| (!bytes.is_empty()).then(|| bytes.to_vec());
+    let mut records = Vec::with_capacity(data.messages().len());
+    for (offset, message) in (request.offset..).zip(data.messages()) {
+        if message.offset != offset {
+            return Err(Obstacle::Skipped(offset));
+        }
+        let (key, value) = (present(message.key), present(message.value).into());
+        records.push(Record { offset, key, value, ..Record::default() });
+    }
+    let entries = Box::new(records.into_iter().map(|record| Ok(Entry::Record(record))));
+    Ok(Fetch { entries, end, obstacle: None })
+}
+
+fn failed(cause: impl ToString) -> Obstacle {
+    Obstacle::Failed(cause.to_string())
+}

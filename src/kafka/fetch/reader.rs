@@ -1,0 +1,221 @@
+//! A position in one partition, and the records fetched ahead of it.
+
+use std::iter;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::{DescribeProducersRequest, FetchRequest};
+use uuid::Uuid;
+
+use super::kafka_crate::KafkaCrate;
+use super::{Choice, Entries, Entry, Fetch, Fetcher, FetcherSetting, Obstacle};
+use crate::kafka::leader::Leader;
+use crate::kafka::{Cluster, Error};
+use crate::record::{Partition, Record};
+
+/// On a quiet partition, this keeps the wire connection open and finds a topic made anew.
+const VOUCH_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Open a new one after any error; that also makes the choice of fetcher afresh.
+pub struct Reader {
+    cluster: Cluster,
+    setting: FetcherSetting,
+    leader: Leader,
+    route: Route,
+    position: i64,
+    end: i64,
+    fetched_from: i64,
+    ahead: iter::Peekable<Entries>,
+}
+
+enum Route {
+    /// Wire has yet to see a batch that says whether the crate will do.
+    Undecided,
+    Crate {
+        fetcher: KafkaCrate,
+        vouched_at: Instant,
+    },
+    Wire(Obstacle),
+}
+
+impl Reader {
+    /// Opens at offset 0.
+    pub fn open(
+        cluster: &Cluster,
+        partition: &Partition,
+        setting: FetcherSetting,
+    ) -> Result<Reader, Error> {
+        let mut reader = Reader {
+            cluster: cluster.clone(),
+            setting,
+            leader: Leader::find(cluster, partition)?,
+            route: Route::Undecided,
+            position: 0,
+            end: 0,
+            fetched_from: 0,
+            ahead: nothing().peekable(),
+        };
+        if let Some(obstacle) = reader.standing_obstacle() {
+            reader.hand_over(obstacle)?;
+        }
+        Ok(reader)
+    }
+
+    pub fn topic_id(&self) -> Uuid {
+        self.leader.topic_id
+    }
+
+    /// Asks the broker which offsets can be read now.
+    pub fn offsets(&mut self) -> Result<Range<i64>, Error> {
+        self.leader.offsets()
+    }
+
+    /// Everything below this offset has been handed out or rightly passed over.
+    pub fn position(&self) -> i64 {
+        self.position
+    }
+
+    /// Where the partition ended at the last fetch.
+    pub fn end(&self) -> i64 {
+        self.end
+    }
+
+    pub fn choice(&self) -> Option<Choice> {
+        match &self.route {
+            Route::Undecided => None,
+            Route::Crate { .. } => Some(Choice::Kafka),
+            Route::Wire(obstacle) => Some(Choice::Wire(obstacle.clone())),
+        }
+    }
+
+    pub fn seek(&mut self, offset: i64) {
+        self.position = offset;
+        self.ahead = nothing().peekable();
+    }
+
+    /// Fetches about `max_bytes`, unless records are in hand. Waits a moment if there are none.
+    pub fn fill(&mut self, max_bytes: i32) -> Result<(), Error> {
+        if self.ahead.peek().is_none() {
+            // Frees the last reply before the next arrives.
+            self.seek(self.position);
+            let fetch = self.fetch(max_bytes)?;
+            (self.ahead, self.end) = (fetch.entries.peekable(), fetch.end);
+            self.fetched_from = self.position;
+        }
+        Ok(())
+    }
+
+    /// The next record in hand, if its offset is below `limit`.
+    pub fn next_below(&mut self, limit: i64) -> Result<Option<Record>, Error> {
+        loop {
+            let beyond = |entry: &Result<Entry, Error>| match entry {
+                Ok(Entry::Record(record)) => record.offset >= limit,
+                Ok(Entry::SkipTo(offset)) => *offset > limit,
+                Err(_) => false,
+            };
+            if self.ahead.peek().is_some_and(beyond) {
+                self.position = self.position.max(limit);
+                return Ok(None);
+            }
+            match self.ahead.next() {
+                // A fetch begins at the start of the batch that holds its offset.
+                Some(Ok(Entry::Record(record))) if record.offset < self.position => {}
+                Some(Ok(Entry::Record(record))) => {
+                    self.position = record.offset + 1;
+                    return Ok(Some(record));
+                }
+                Some(Ok(Entry::SkipTo(offset))) => self.position = self.position.max(offset),
+                Some(Err(error)) if self.position == self.fetched_from => return Err(error),
+                // What came before a bad batch is good. The next fetch meets the error first.
+                Some(Err(_)) | None => {
+                    self.seek(self.position);
+                    return Ok(None);
+                }
+            }
+        }
+    }
+
+    /// The crate sees no headers, and a header may say that a record which looks invalid is of
+    /// another type. Returns whether the record will be read again, by wire.
+    pub fn reread_by_wire(&mut self, offset: i64) -> bool {
+        let can = self.setting == FetcherSetting::Auto && matches!(self.route, Route::Crate { .. });
+        if can {
+            self.route = Route::Wire(Obstacle::Invalid(offset));
+            self.seek(offset);
+        }
+        can
+    }
+
+    fn fetch(&mut self, max_bytes: i32) -> Result<Fetch, Error> {
+        let obstacle = match &mut self.route {
+            Route::Wire(_) => return self.leader.fetch(self.position, max_bytes),
+            Route::Undecided => {
+                let probe = self.leader.fetch(self.position, 1)?;
+                match probe.obstacle {
+                    Some(obstacle) => obstacle,
+                    None if probe.end <= self.position => {
+                        return Ok(Fetch { entries: nothing(), ..probe });
+                    }
+                    None if self.leader.has_transactional_producer()? => Obstacle::Transactions,
+                    None => {
+                        let Leader { connection, partition, .. } = &self.leader;
+                        let fetcher =
+                            KafkaCrate::start(&self.cluster, &connection.broker, partition);
+                        self.route = Route::Crate { fetcher, vouched_at: Instant::now() };
+                        return self.fetch(max_bytes);
+                    }
+                }
+            }
+            Route::Crate { fetcher, vouched_at } => match fetcher.fetch(self.position, max_bytes) {
+                Ok(fetch)
+                    if fetch.end <= self.position && vouched_at.elapsed() < VOUCH_INTERVAL =>
+                {
+                    return Ok(fetch);
+                }
+                // The crate knows neither topic ids nor transactions, so wire vouches for both.
+                Ok(fetch) => {
+                    *vouched_at = Instant::now();
+                    self.leader.confirm_topic()?;
+                    if !self.leader.has_transactional_producer()? {
+                        return Ok(fetch);
+                    }
+                    Obstacle::Transactions
+                }
+                // Wire goes first: if it fails too, the trouble is not the crate's.
+                Err(obstacle) => {
+                    let fetch = self.leader.fetch(self.position, max_bytes)?;
+                    self.hand_over(obstacle)?;
+                    return Ok(fetch);
+                }
+            },
+        };
+        self.hand_over(obstacle)?;
+        self.fetch(max_bytes)
+    }
+
+    /// What rules the crate out before a record is read.
+    fn standing_obstacle(&self) -> Option<Obstacle> {
+        let versions = &self.leader.connection.versions;
+        let takes_version_0 = versions.accepted::<FetchRequest>().is_some_and(|it| it.contains(&0));
+        [
+            (self.setting == FetcherSetting::Wire, Obstacle::Setting),
+            (!takes_version_0, Obstacle::NewBroker),
+            (self.cluster.sasl.is_some(), Obstacle::Sasl),
+            (versions.common::<DescribeProducersRequest>().is_none(), Obstacle::OldBroker),
+        ]
+        .into_iter()
+        .find_map(|(applies, obstacle)| applies.then_some(obstacle))
+    }
+
+    fn hand_over(&mut self, obstacle: Obstacle) -> Result<(), Error> {
+        if self.setting == FetcherSetting::Kafka {
+            return Err(Error::Pinned(obstacle));
+        }
+        self.route = Route::Wire(obstacle);
+        Ok(())
+    }
+}
+
+fn nothing() -> Entries {
+    Box::new(iter::empty())
+}

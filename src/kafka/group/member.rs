@@ -1,0 +1,252 @@
+//! One member of a group. It keeps its identity across lost connections and coordinator moves.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::{
+    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, SyncGroupRequest,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::Coordinator;
+use super::assignment::{self, ASSIGNOR, Layout};
+use crate::kafka::cluster::{millis, topic_name};
+use crate::kafka::error::Resource;
+use crate::kafka::{Cluster, Error};
+use crate::record::Partition;
+
+pub struct Member {
+    cluster: Cluster,
+    group: String,
+    topics: Vec<String>,
+    session_timeout: Duration,
+    coordinator: Option<Coordinator>,
+    id: StrBytes,
+    generation: i32,
+    /// What we dealt out as this generation's leader, and of which topics.
+    dealt: Option<Dealt>,
+}
+
+struct Dealt {
+    topics: Vec<String>,
+    layout: Layout,
+}
+
+/// An answer that holds only while we are in the current generation.
+pub enum Standing<T = ()> {
+    Member(T),
+    MustRejoin,
+}
+
+impl Member {
+    pub fn new(
+        cluster: Cluster,
+        group: String,
+        topics: Vec<String>,
+        session_timeout: Duration,
+    ) -> Member {
+        let id = StrBytes::default();
+        Member {
+            cluster,
+            group,
+            topics,
+            session_timeout,
+            coordinator: None,
+            id,
+            generation: -1,
+            dealt: None,
+        }
+    }
+
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
+    /// Waits for the other members, for up to the session timeout. Returns our partitions.
+    pub fn join(&mut self) -> Result<Standing<Vec<Partition>>, Error> {
+        self.as_member(|member, coordinator| {
+            let protocol = JoinGroupRequestProtocol::default()
+                .with_name(ASSIGNOR.into())
+                .with_metadata(assignment::subscription(&member.topics));
+            let request = JoinGroupRequest::default()
+                .with_group_id(coordinator.group.clone())
+                .with_session_timeout_ms(millis(member.session_timeout))
+                .with_rebalance_timeout_ms(millis(member.session_timeout))
+                .with_member_id(member.id.clone())
+                .with_protocol_type("consumer".into())
+                .with_protocols(vec![protocol]);
+            let joined = coordinator.connection.call_waiting(&request, member.session_timeout)?;
+            if !joined.member_id.is_empty() {
+                member.id = joined.member_id;
+            }
+            coordinator.resource.check(joined.error_code)?;
+            (member.generation, member.dealt) = (joined.generation_id, None);
+
+            let is_leader = joined.leader == member.id;
+            let shares =
+                if is_leader { member.deal(coordinator, joined.members)? } else { Vec::new() };
+            let request = SyncGroupRequest::default()
+                .with_group_id(coordinator.group.clone())
+                .with_generation_id(member.generation)
+                .with_member_id(member.id.clone())
+                .with_assignments(shares);
+            let synced = coordinator.connection.call_waiting(&request, member.session_timeout)?;
+            coordinator.resource.check(synced.error_code)?;
+            Ok(assignment::assigned_partitions(synced.assignment))
+        })
+    }
+
+    pub fn heartbeat(&mut self) -> Result<Standing, Error> {
+        self.as_member(|member, coordinator| {
+            let request = HeartbeatRequest::default()
+                .with_group_id(coordinator.group.clone())
+                .with_generation_id(member.generation)
+                .with_member_id(member.id.clone());
+            coordinator.resource.check(coordinator.connection.call(&request)?.error_code)
+        })
+    }
+
+    /// Only the leader can start a rebalance, so it watches for partitions added and topics gone.
+    pub fn review_assignment(&mut self) -> Result<Standing, Error> {
+        let is_current = self.with_coordinator(|member, coordinator| match &member.dealt {
+            Some(dealt) => Ok(layout(coordinator, &dealt.topics)? == dealt.layout),
+            None => Ok(true),
+        })?;
+        Ok(if is_current { Standing::Member(()) } else { Standing::MustRejoin })
+    }
+
+    pub fn commit(&mut self, offsets: &[(Partition, i64)]) -> Result<Standing, Error> {
+        let partition = |(partition, offset): &(Partition, i64)| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(partition.index)
+                .with_committed_offset(*offset)
+        };
+        let topic = |run: &[(Partition, i64)]| {
+            OffsetCommitRequestTopic::default()
+                .with_name(topic_name(&run[0].0.topic))
+                .with_partitions(run.iter().map(partition).collect())
+        };
+        self.as_member(|member, coordinator| {
+            let request = OffsetCommitRequest::default()
+                .with_group_id(coordinator.group.clone())
+                .with_generation_id_or_member_epoch(member.generation)
+                .with_member_id(member.id.clone())
+                .with_topics(offsets.chunk_by(|a, b| a.0.topic == b.0.topic).map(topic).collect());
+            for topic in coordinator.connection.call(&request)?.topics {
+                for code in topic
+                    .partitions
+                    .iter()
+                    .filter_map(|it| ResponseError::try_from_code(it.error_code))
+                {
+                    match code {
+                        // A deleted topic has no offsets to keep.
+                        ResponseError::UnknownTopicOrPartition => {}
+                        ResponseError::TopicAuthorizationFailed => {
+                            return Err(Resource::Topic(topic.name.to_string()).error(code));
+                        }
+                        _ => return Err(coordinator.resource.error(code)),
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    pub fn leave(&mut self) -> Result<(), Error> {
+        if self.id.is_empty() {
+            return Ok(());
+        }
+        self.with_coordinator(|member, coordinator| {
+            let request = LeaveGroupRequest::default()
+                .with_group_id(coordinator.group.clone())
+                .with_member_id(std::mem::take(&mut member.id));
+            coordinator.resource.check(coordinator.connection.call(&request)?.error_code)
+        })
+    }
+
+    /// Asks over the member's connection, which is dropped if the question fails.
+    pub fn ask<T>(
+        &mut self,
+        question: impl FnOnce(&mut Coordinator) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.with_coordinator(|_, coordinator| question(coordinator))
+    }
+
+    fn deal(
+        &mut self,
+        coordinator: &mut Coordinator,
+        mut members: Vec<JoinGroupResponseMember>,
+    ) -> Result<Vec<SyncGroupRequestAssignment>, Error> {
+        members.sort_by(|a, b| a.member_id.cmp(&b.member_id));
+        let subscriptions: Vec<_> =
+            members.iter().map(|it| assignment::subscribed_topics(it.metadata.clone())).collect();
+        let mut topics = subscriptions.concat();
+        topics.sort();
+        topics.dedup();
+        let layout = layout(coordinator, &topics)?;
+        let shares = std::iter::zip(members, assignment::by_range(&subscriptions, &layout));
+        self.dealt = Some(Dealt { topics, layout });
+        let share = |(member, share): (JoinGroupResponseMember, Vec<Partition>)| {
+            SyncGroupRequestAssignment::default()
+                .with_member_id(member.member_id)
+                .with_assignment(assignment::assignment(&share))
+        };
+        Ok(shares.map(share).collect())
+    }
+
+    fn as_member<T>(
+        &mut self,
+        exchange: impl FnOnce(&mut Member, &mut Coordinator) -> Result<T, Error>,
+    ) -> Result<Standing<T>, Error> {
+        use ResponseError::{
+            IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId,
+        };
+        self.with_coordinator(|member, coordinator| match exchange(member, coordinator) {
+            Ok(value) => Ok(Standing::Member(value)),
+            Err(error) => match error.code() {
+                Some(MemberIdRequired | RebalanceInProgress | IllegalGeneration) => {
+                    Ok(Standing::MustRejoin)
+                }
+                Some(UnknownMemberId) => {
+                    member.id = StrBytes::default();
+                    Ok(Standing::MustRejoin)
+                }
+                _ => Err(error),
+            },
+        })
+    }
+
+    fn with_coordinator<T>(
+        &mut self,
+        exchange: impl FnOnce(&mut Member, &mut Coordinator) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let find = || Coordinator::find(&self.cluster, &self.group);
+        let mut coordinator = self.coordinator.take().map_or_else(find, Ok)?;
+        let value = exchange(self, &mut coordinator)?;
+        self.coordinator = Some(coordinator);
+        Ok(value)
+    }
+}
+
+/// A topic that is missing or denied is left out, so that it does not hold up the other.
+fn layout(coordinator: &mut Coordinator, topics: &[String]) -> Result<Layout, Error> {
+    let mut layout = Layout::new();
+    for name in topics {
+        if let Ok(topic) = coordinator.topic(name)? {
+            layout.insert(name.clone(), topic.partitions());
+        }
+    }
+    Ok(layout)
+}
+
+impl<T> Standing<T> {
+    pub fn must_rejoin(&self) -> bool {
+        matches!(self, Standing::MustRejoin)
+    }
+}

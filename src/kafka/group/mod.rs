@@ -1,0 +1,8 @@
+//! The classic consumer group protocol: membership, assignment and committed offsets.
+
+mod assignment;
+mod coordinator;
+mod member;
+
+pub use coordinator::Coordinator;
+pub use member::{Member, Standing};

@@ -1,0 +1,164 @@
+//! Reads what a run of user snapshots needs, and writes what the rules decide.
+
+use std::collections::HashMap;
+
+use chrono::{DateTime, Utc};
+use postgres::Client;
+use postgres::binary_copy::BinaryCopyInWriter;
+use postgres::types::Type;
+
+use super::companies::name_at;
+use super::{Applied, Error};
+use crate::replica::users::{self, KnownNames, Question, Replaces};
+use crate::replica::{Agency, CompanyId, DisplayName, Row, Rules, UserId, UserSnapshot, Version};
+
+/// What [`row_from`] reads, in its order.
+pub const COLUMNS: &str = "user_id, display_name, identity_user_version, \
+                           company_id, company_name, identity_company_version";
+
+struct Change<'a> {
+    user: UserId,
+    row: &'a Row,
+    old_guard: Option<Version>,
+}
+
+pub fn apply(
+    client: &mut Client,
+    snapshots: &[&UserSnapshot],
+    rules: Rules,
+    applied: &mut Applied,
+) -> Result<(), Error> {
+    let stored = read_rows(client, snapshots.iter().map(|snapshot| snapshot.id))?;
+    let question = users::question(snapshots, &stored);
+    let known = read_names(client, &question)?;
+    let plan = users::plan(snapshots, &stored, &question.movers, &known, rules);
+
+    let (mut new, mut changed) = (Vec::new(), Vec::new());
+    for (&user, write) in &plan.writes {
+        let row = &write.row;
+        match write.replaces {
+            Replaces::Nothing => new.push(Change { user, row, old_guard: None }),
+            Replaces::RowAt(old_guard) => changed.push(Change { user, row, old_guard }),
+        }
+    }
+    insert(client, &new)?;
+    update(client, &changed)?;
+    applied.outcomes.extend(plan.outcomes);
+    applied.names_withheld += plan.names_withheld;
+    Ok(())
+}
+
+pub fn read_rows(
+    client: &mut Client,
+    users: impl Iterator<Item = UserId>,
+) -> Result<HashMap<UserId, Row>, Error> {
+    let ids: Vec<_> = users.map(|user| user.0).collect();
+    let query =
+        format!("SELECT {COLUMNS} FROM wallet.user_display_replicas WHERE user_id = ANY ($1)");
+    client.query_typed(&query, &[(&ids, Type::UUID_ARRAY)])?.iter().map(row_from).collect()
+}
+
+pub fn row_from(found: &postgres::Row) -> Result<(UserId, Row), Error> {
+    let row = Row {
+        display_name: DisplayName::new(found.try_get::<_, Option<&str>>(1)?.unwrap_or_default()),
+        guard: found.try_get::<_, Option<i64>>(2)?.map(Version),
+        agency: Agency {
+            id: found.try_get::<_, Option<_>>(3)?.map(CompanyId),
+            name: found.try_get(4)?,
+            guard: found.try_get::<_, Option<i64>>(5)?.map(Version),
+        },
+    };
+    Ok((UserId(found.try_get(0)?), row))
+}
+
+fn read_names(
+    client: &mut Client,
+    question: &Question,
+) -> Result<HashMap<CompanyId, KnownNames>, Error> {
+    const NAMES: &str = "
+        SELECT joined.id, sibling.company_name, sibling.identity_company_version,
+               remembered.name, remembered.version
+        FROM unnest($1) AS joined (id)
+        LEFT JOIN wallet.identity_sync_companies remembered ON remembered.company_id = joined.id
+        LEFT JOIN LATERAL (
+            SELECT company_name, identity_company_version FROM wallet.user_display_replicas
+            WHERE company_id = joined.id AND company_name IS NOT NULL AND user_id <> ALL ($2)
+            ORDER BY identity_company_version DESC NULLS LAST LIMIT 1
+        ) sibling ON true";
+    if question.joined.is_empty() {
+        return Ok(HashMap::new());
+    }
+    let joined: Vec<_> = question.joined.iter().map(|company| company.0).collect();
+    let movers: Vec<_> = question.movers.iter().map(|user| user.0).collect();
+    let found =
+        client.query_typed(NAMES, &[(&joined, Type::UUID_ARRAY), (&movers, Type::UUID_ARRAY)])?;
+    let names = |row: &postgres::Row| {
+        let names = KnownNames { sibling: name_at(row, 1)?, remembered: name_at(row, 3)? };
+        Ok((CompanyId(row.try_get(0)?), names))
+    };
+    found.iter().map(names).collect()
+}
+
+/// An absent row cannot be locked. If another writer inserts it first, the key conflicts.
+fn insert(client: &mut Client, new: &[Change<'_>]) -> Result<(), Error> {
+    use Type as T;
+    if new.is_empty() {
+        return Ok(());
+    }
+    // The wallet's own table may have no defaults for its timestamps.
+    let now: DateTime<Utc> =
+        client.query_typed_one("SELECT statement_timestamp()", &[])?.try_get(0)?;
+    let copy = format!(
+        "COPY wallet.user_display_replicas ({COLUMNS}, created_at, updated_at) FROM STDIN BINARY"
+    );
+    let types =
+        [T::UUID, T::TEXT, T::INT8, T::UUID, T::TEXT, T::INT8, T::TIMESTAMPTZ, T::TIMESTAMPTZ];
+    let mut copy = BinaryCopyInWriter::new(client.copy_in(&copy)?, &types);
+    for Change { user, row, .. } in new {
+        copy.write(&[
+            &user.0,
+            &row.display_name.reveal(),
+            &row.guard.map(|guard| guard.0),
+            &row.agency.id.map(|company| company.0),
+            &row.agency.name,
+            &row.agency.guard.map(|guard| guard.0),
+            &now,
+            &now,
+        ])?;
+    }
+    copy.finish()?;
+    Ok(())
+}
+
+/// Each row is written only if its guard is still the one that the plan was made from.
+fn update(client: &mut Client, changed: &[Change<'_>]) -> Result<(), Error> {
+    const UPDATE: &str = "
+        UPDATE wallet.user_display_replicas old
+        SET display_name = new.display_name, identity_user_version = new.guard,
+            company_id = new.company_id, company_name = new.company_name,
+            identity_company_version = new.company_guard, updated_at = statement_timestamp()
+        FROM unnest($1, $2, $3, $4, $5, $6, $7)
+            AS new (user_id, display_name, guard, company_id, company_name, company_guard, old_guard)
+        WHERE old.user_id = new.user_id
+          AND old.identity_user_version IS NOT DISTINCT FROM new.old_guard";
+    fn column<'a, T>(changed: &[Change<'a>], value: impl Fn(&Change<'a>) -> T) -> Vec<T> {
+        changed.iter().map(value).collect()
+    }
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let number = |guard: Option<Version>| guard.map(|guard| guard.0);
+    let updated = client.execute_typed(
+        UPDATE,
+        &[
+            (&column(changed, |c| c.user.0), Type::UUID_ARRAY),
+            (&column(changed, |c| c.row.display_name.reveal()), Type::TEXT_ARRAY),
+            (&column(changed, |c| number(c.row.guard)), Type::INT8_ARRAY),
+            (&column(changed, |c| c.row.agency.id.map(|id| id.0)), Type::UUID_ARRAY),
+            (&column(changed, |c| c.row.agency.name.as_deref()), Type::TEXT_ARRAY),
+            (&column(changed, |c| number(c.row.agency.guard)), Type::INT8_ARRAY),
+            (&column(changed, |c| number(c.old_guard)), Type::INT8_ARRAY),
+        ],
+    )?;
+    if updated == changed.len() as u64 { Ok(()) } else { Err(Error::Conflict) }
+}

@@ -1,0 +1,104 @@
+//! A Kafka record and where it came from, free of any client library.
+
+use std::fmt;
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+
+/// The largest value that is read. A larger one is invalid.
+pub const MAX_VALUE_BYTES: usize = 8 << 20;
+
+#[derive(Clone, Default, PartialEq)]
+#[cfg_attr(test, derive(Debug))]
+pub struct Record {
+    pub offset: i64,
+    pub timestamp: Option<DateTime<Utc>>,
+    pub key: Option<Vec<u8>>,
+    pub headers: Vec<Header>,
+    pub value: Value,
+    /// The key or some headers were too large to hold and are left out.
+    pub metadata_cut: bool,
+}
+
+#[derive(Clone, PartialEq)]
+#[cfg_attr(test, derive(Debug))]
+pub struct Header {
+    pub name: Vec<u8>,
+    pub value: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Default, PartialEq)]
+#[cfg_attr(test, derive(Debug))]
+pub enum Value {
+    #[default]
+    Null,
+    Bytes(Vec<u8>),
+    /// Over [`MAX_VALUE_BYTES`], so never held in memory.
+    TooLarge,
+}
+
+/// Which of identity's two topics a record is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    User,
+    Company,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Partition {
+    pub topic: String,
+    pub index: i32,
+}
+
+impl Record {
+    /// Roughly the memory the record holds.
+    pub fn size(&self) -> usize {
+        let value = self.value.bytes().map_or(0, <[u8]>::len);
+        let key = self.key.as_ref().map_or(0, Vec::len);
+        size_of::<Record>() + key + value + self.headers.iter().map(Header::size).sum::<usize>()
+    }
+}
+
+impl Header {
+    pub fn size(&self) -> usize {
+        size_of::<Header>() + self.name.len() + self.value.as_ref().map_or(0, Vec::len)
+    }
+}
+
+impl Value {
+    pub fn bytes(&self) -> Option<&[u8]> {
+        match self {
+            Value::Bytes(bytes) => Some(bytes),
+            Value::Null | Value::TooLarge => None,
+        }
+    }
+}
+
+impl From<Option<Vec<u8>>> for Value {
+    fn from(bytes: Option<Vec<u8>>) -> Value {
+        match bytes {
+            None => Value::Null,
+            Some(bytes) if bytes.len() > MAX_VALUE_BYTES => Value::TooLarge,
+            Some(bytes) => Value::Bytes(bytes),
+        }
+    }
+}
+
+impl Source {
+    pub const BOTH: [Source; 2] = [Source::User, Source::Company];
+
+    /// The spec's `source` label.
+    pub fn label(self) -> &'static str {
+        match self {
+            Source::User => "user",
+            Source::Company => "company",
+        }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}[{}]", self.topic, self.index)
+    }
+}

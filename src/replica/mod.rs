@@ -1,0 +1,56 @@
+//! The replica's rules, as pure functions from what is stored and what arrived to what to write.
+//!
+//! Invariant: a batch is planned by stepping through its events one at a time, so however a
+//! history is cut into batches, the rows and outcomes are the same.
+
+pub mod audit;
+pub mod companies;
+pub mod inbox;
+mod model;
+pub mod users;
+
+pub use model::{
+    Agency, AgencyName, CompanyId, CompanySnapshot, DisplayName, Event, MessageId, Row, Snapshot,
+    UserId, UserSnapshot, Version,
+};
+use serde::Serialize;
+
+/// What one event did to the replica.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Upserted,
+    Stale,
+    Duplicate,
+    /// A company event for a company that has no agents yet.
+    NoRows,
+}
+
+/// How a batch is to be applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rules {
+    /// The spec's: only a newer version is applied.
+    Consume(CompanyNames),
+    /// Resynchronisation: a snapshot also corrects what is stored at its own version.
+    Repair,
+}
+
+/// Where a joining agent's agency name comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum CompanyNames {
+    /// From the agency's other rows only, as the spec says
+    Siblings,
+    /// Also from the last company event seen, even if the agency had no agents then
+    Remember,
+}
+
+impl Rules {
+    /// Whether a snapshot at `version` gets past `guard` (INV-WLT-UDR-1 and 2). A null guard is
+    /// older than any version, which is how `Option` orders.
+    fn admits(self, version: Version, guard: Option<Version>) -> bool {
+        match self {
+            Rules::Consume(_) => Some(version) > guard,
+            Rules::Repair => Some(version) >= guard,
+        }
+    }
+}

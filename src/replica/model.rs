@@ -1,0 +1,150 @@
+//! Snapshots as identity publishes them and rows as the wallet stores them.
+
+use std::fmt;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::record::Source;
+
+/// A valid upsert.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Event {
+    pub message_id: Option<MessageId>,
+    pub snapshot: Snapshot,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Snapshot {
+    User(UserSnapshot),
+    Company(CompanySnapshot),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UserSnapshot {
+    pub id: UserId,
+    pub display_name: DisplayName,
+    pub company: Option<CompanyId>,
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CompanySnapshot {
+    pub id: CompanyId,
+    pub name: String,
+    pub version: Version,
+}
+
+/// A row of `wallet.user_display_replicas`, less its key and timestamps.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Row {
+    pub display_name: DisplayName,
+    pub guard: Option<Version>,
+    pub agency: Agency,
+}
+
+/// A row's three agency columns. The default is "no agency".
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Agency {
+    pub id: Option<CompanyId>,
+    pub name: Option<String>,
+    pub guard: Option<Version>,
+}
+
+/// A company's name as some row or event has it. Of two, the greater is the more recent.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AgencyName {
+    pub guard: Option<Version>,
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct UserId(pub Uuid);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct CompanyId(pub Uuid);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Version(pub i64);
+
+/// A producer's message id in its one canonical spelling.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct MessageId(pub String);
+
+/// A person's name. It formats as initials; only [`DisplayName::reveal`] gives the whole.
+#[derive(Clone, PartialEq)]
+pub struct DisplayName(Box<str>);
+
+impl Snapshot {
+    pub fn source(&self) -> Source {
+        match self {
+            Snapshot::User(_) => Source::User,
+            Snapshot::Company(_) => Source::Company,
+        }
+    }
+
+    pub fn key(&self) -> Uuid {
+        match self {
+            Snapshot::User(user) => user.id.0,
+            Snapshot::Company(company) => company.id.0,
+        }
+    }
+
+    pub fn version(&self) -> Version {
+        match self {
+            Snapshot::User(user) => user.version,
+            Snapshot::Company(company) => company.version,
+        }
+    }
+}
+
+impl Agency {
+    pub fn known_name(&self) -> Option<AgencyName> {
+        let name = self.name.clone()?;
+        Some(AgencyName { guard: self.guard, name })
+    }
+}
+
+impl AgencyName {
+    /// The name with the higher guard; `preferred` if they are level.
+    pub fn newer<'a>(preferred: Option<&'a Self>, other: Option<&'a Self>) -> Option<&'a Self> {
+        other.into_iter().chain(preferred).max_by_key(|name| name.guard)
+    }
+}
+
+impl DisplayName {
+    pub fn new(name: impl Into<Box<str>>) -> DisplayName {
+        DisplayName(name.into())
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for DisplayName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Three at most: a name typed with a space after every letter would otherwise be spelled out.
+        let words = self.0.split(' ').take(3);
+        words.filter_map(|word| word.chars().next()).try_for_each(|initial| write!(f, "{initial}."))
+    }
+}
+
+impl fmt::Debug for DisplayName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::DisplayName;
+
+    #[test]
+    fn a_name_formats_as_initials() {
+        let name = DisplayName::new("Образцов Пётр Ильич");
+        assert_eq!(format!("{name} {name:?}"), "О.П.И. О.П.И.");
+        assert_eq!(DisplayName::new("П ё т р").to_string(), "П.ё.т.");
+        assert_eq!(DisplayName::new("").to_string(), "");
+    }
+}

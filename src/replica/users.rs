@@ -1,0 +1,157 @@
+//! What a run of user snapshots does to the rows (INV-WLT-UDR-1 and 4).
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::{
+    Agency, AgencyName, CompanyId, CompanyNames, Outcome, Row, Rules, UserId, UserSnapshot, Version,
+};
+
+/// What the database must say about agencies before a run can be planned.
+#[derive(Default)]
+pub struct Question {
+    /// Agencies that someone may join.
+    pub joined: Vec<CompanyId>,
+    /// Users who may leave their agency. Their rows vouch for its name only until they do, so the
+    /// answer must leave them out.
+    pub movers: Vec<UserId>,
+}
+
+/// The answer for one joined agency.
+#[derive(Default)]
+pub struct KnownNames {
+    /// The best name on the rows of agents who stay.
+    pub sibling: Option<AgencyName>,
+    /// The name from the latest company event.
+    pub remembered: Option<AgencyName>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub outcomes: Vec<Outcome>,
+    /// In key order, so that two writers cannot deadlock.
+    pub writes: BTreeMap<UserId, Write>,
+    /// Agents left without an agency name that `remember` would have given them.
+    pub names_withheld: u64,
+}
+
+pub struct Write {
+    pub row: Row,
+    pub replaces: Replaces,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Replaces {
+    Nothing,
+    RowAt(Option<Version>),
+}
+
+pub fn question(snapshots: &[&UserSnapshot], stored: &HashMap<UserId, Row>) -> Question {
+    let mut question = Question::default();
+    for snapshot in snapshots {
+        let row = stored.get(&snapshot.id);
+        let may_apply = row.is_none_or(|row| Some(snapshot.version) >= row.guard);
+        let old_agency = row.and_then(|row| row.agency.id);
+        if may_apply && snapshot.company != old_agency {
+            // The old agency too: a later snapshot may bring the user back.
+            question.joined.extend(snapshot.company.into_iter().chain(old_agency));
+            question.movers.extend(old_agency.map(|_| snapshot.id));
+        }
+    }
+    question.joined.sort_unstable();
+    question.joined.dedup();
+    question.movers.sort_unstable();
+    question.movers.dedup();
+    question
+}
+
+pub fn plan(
+    snapshots: &[&UserSnapshot],
+    stored: &HashMap<UserId, Row>,
+    movers: &[UserId],
+    known: &HashMap<CompanyId, KnownNames>,
+    rules: Rules,
+) -> Plan {
+    let mut rosters = Rosters { known, movable: HashMap::new() };
+    for row in movers.iter().filter_map(|user| stored.get(user)) {
+        rosters.enter(&row.agency);
+    }
+
+    let mut plan = Plan::default();
+    for snapshot in snapshots {
+        let stored = stored.get(&snapshot.id);
+        let current = plan.writes.get(&snapshot.id).map(|write| &write.row).or(stored);
+        if current.is_some_and(|row| !rules.admits(snapshot.version, row.guard)) {
+            plan.outcomes.push(Outcome::Stale);
+            continue;
+        }
+
+        let old_agency = current.map(|row| &row.agency);
+        let agency = match old_agency {
+            Some(old) if old.id.is_some() && old.id == snapshot.company => old.clone(),
+            _ => {
+                old_agency.inspect(|old| rosters.leave(old));
+                let agency = snapshot.company.map(|id| rosters.join(id, rules)).unwrap_or_default();
+                plan.names_withheld += u64::from(rosters.withholds_name_from(&agency));
+                agency
+            }
+        };
+        let row = Row {
+            display_name: snapshot.display_name.clone(),
+            guard: Some(snapshot.version),
+            agency,
+        };
+        if current == Some(&row) {
+            plan.outcomes.push(Outcome::Stale);
+            continue;
+        }
+        let replaces = stored.map_or(Replaces::Nothing, |row| Replaces::RowAt(row.guard));
+        plan.writes.insert(snapshot.id, Write { row, replaces });
+        plan.outcomes.push(Outcome::Upserted);
+    }
+    plan
+}
+
+/// The names that agencies' rows carry as the run goes on.
+struct Rosters<'a> {
+    known: &'a HashMap<CompanyId, KnownNames>,
+    /// How many movers and newcomers carry each name at this moment.
+    movable: HashMap<CompanyId, BTreeMap<AgencyName, usize>>,
+}
+
+impl Rosters<'_> {
+    fn join(&mut self, company: CompanyId, rules: Rules) -> Agency {
+        let known = self.known.get(&company);
+        let movable = self.movable.get(&company).and_then(|names| names.keys().next_back());
+        let mut best = AgencyName::newer(known.and_then(|known| known.sibling.as_ref()), movable);
+        if rules != Rules::Consume(CompanyNames::Siblings) {
+            best = AgencyName::newer(known.and_then(|known| known.remembered.as_ref()), best);
+        }
+        let agency = Agency {
+            id: Some(company),
+            name: best.map(|best| best.name.clone()),
+            guard: best.and_then(|best| best.guard),
+        };
+        self.enter(&agency);
+        agency
+    }
+
+    fn enter(&mut self, agency: &Agency) {
+        if let Some((id, name)) = agency.id.zip(agency.known_name()) {
+            *self.movable.entry(id).or_default().entry(name).or_default() += 1;
+        }
+    }
+
+    fn leave(&mut self, agency: &Agency) {
+        if let Some((id, name)) = agency.id.zip(agency.known_name())
+            && let Some(names) = self.movable.get_mut(&id)
+            && let Some(carriers @ 2..) = names.remove(&name)
+        {
+            names.insert(name, carriers - 1);
+        }
+    }
+
+    fn withholds_name_from(&self, agency: &Agency) -> bool {
+        let known = agency.id.and_then(|id| self.known.get(&id));
+        agency.name.is_none() && known.is_some_and(|known| known.remembered.is_some())
+    }
+}

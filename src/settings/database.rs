@@ -1,0 +1,54 @@
+//! How to reach PostgreSQL.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Args;
+
+use super::{BadSettings, seconds, secret};
+use crate::postgres::{Database, Target};
+
+#[derive(Args)]
+#[command(next_help_heading = "PostgreSQL")]
+pub struct DatabaseSettings {
+    /// postgres://USER@HOST[,HOST]/DATABASE, with libpq's options, such as ?sslmode=verify-full
+    #[arg(long, env = "WALLET_SYNC_DATABASE_URL", value_name = "URL")]
+    database_url: Option<String>,
+
+    /// A file that holds the URL
+    #[arg(long, env = "WALLET_SYNC_DATABASE_URL_FILE", value_name = "FILE")]
+    database_url_file: Option<PathBuf>,
+
+    /// The password, in place of one in the URL
+    #[arg(long, env = "WALLET_SYNC_DATABASE_PASSWORD", value_name = "PASSWORD")]
+    database_password: Option<String>,
+
+    /// A file that holds the password
+    #[arg(long, env = "WALLET_SYNC_DATABASE_PASSWORD_FILE", value_name = "FILE")]
+    database_password_file: Option<PathBuf>,
+
+    /// The limit on connecting and on a statement; a wait for a lock gets a third of it
+    #[arg(long, env = "WALLET_SYNC_DATABASE_TIMEOUT", value_name = "SECONDS")]
+    #[arg(default_value = "30", value_parser = seconds)]
+    pub database_timeout: Duration,
+}
+
+impl DatabaseSettings {
+    pub fn database(&self, connections: u32) -> Result<Database, BadSettings> {
+        const URL: &str = "WALLET_SYNC_DATABASE_URL";
+        let url = secret(URL, self.database_url.as_deref(), self.database_url_file.as_deref())?
+            .with_context(|| {
+                format!(
+                    "{URL} is not set; set it, or --database-url, to postgres://USER@HOST/DATABASE"
+                )
+            })?;
+        let password = secret(
+            "WALLET_SYNC_DATABASE_PASSWORD",
+            self.database_password.as_deref(),
+            self.database_password_file.as_deref(),
+        )?;
+        let target = Target::parse(url.trim(), password.as_deref()).context(URL)?;
+        Ok(Database::new(target, connections, self.database_timeout))
+    }
+}

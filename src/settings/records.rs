@@ -1,0 +1,113 @@
+//! Where records come from, how they are read, and how they are applied.
+
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+
+use crate::decode::MetadataNames;
+use crate::record::Source;
+use crate::replica::CompanyNames;
+
+#[derive(Args)]
+#[command(next_help_heading = "Applying")]
+pub struct ApplySettings {
+    /// Where a joining agent's agency name comes from
+    #[arg(long, env = "WALLET_SYNC_COMPANY_NAMES", value_name = "MODE")]
+    #[arg(default_value = "siblings", ignore_case = true)]
+    pub company_names: CompanyNames,
+
+    /// The most records in one transaction
+    #[arg(long, env = "WALLET_SYNC_BATCH_SIZE", value_name = "RECORDS", default_value = "4000")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    pub batch_size: usize,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Topics")]
+pub struct Topics {
+    /// Identity's user events
+    #[arg(long, env = "WALLET_SYNC_USERS_TOPIC", value_name = "TOPIC")]
+    #[arg(default_value = "pin.identity.users.v1", value_parser = topic)]
+    users_topic: String,
+
+    /// Identity's company events
+    #[arg(long, env = "WALLET_SYNC_COMPANIES_TOPIC", value_name = "TOPIC")]
+    #[arg(default_value = "pin.identity.companies.v1", value_parser = topic)]
+    companies_topic: String,
+
+    /// Where invalid records go
+    #[arg(long, env = "WALLET_SYNC_DLQ_TOPIC", value_name = "TOPIC")]
+    #[arg(default_value = "wallet-identity-users.dlq", value_parser = topic)]
+    pub dlq_topic: String,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "A header or field to try before the usual ones")]
+pub struct MetadataSettings {
+    /// For the message id
+    #[arg(long, env = "WALLET_SYNC_MESSAGE_ID_NAME", value_name = "NAME")]
+    message_id_name: Option<String>,
+
+    /// For the event type
+    #[arg(long, env = "WALLET_SYNC_EVENT_TYPE_NAME", value_name = "NAME")]
+    event_type_name: Option<String>,
+
+    /// For the contract version
+    #[arg(long, env = "WALLET_SYNC_CONTRACT_VERSION_NAME", value_name = "NAME")]
+    contract_version_name: Option<String>,
+
+    /// For the event's time
+    #[arg(long, env = "WALLET_SYNC_TIME_NAME", value_name = "NAME")]
+    time_name: Option<String>,
+
+    /// For the traceparent or correlation id
+    #[arg(long, env = "WALLET_SYNC_CORRELATION_NAME", value_name = "NAME")]
+    correlation_name: Option<String>,
+}
+
+impl Topics {
+    pub fn name(&self, source: Source) -> &str {
+        match source {
+            Source::User => &self.users_topic,
+            Source::Company => &self.companies_topic,
+        }
+    }
+
+    pub fn source_of(&self, topic: &str) -> Option<Source> {
+        Source::BOTH.into_iter().find(|source| self.name(*source) == topic)
+    }
+
+    /// Dead letters written to a topic that we read would come back to us for ever.
+    pub fn check(&self) -> Result<(), super::BadSettings> {
+        let are_distinct =
+            self.users_topic != self.companies_topic && self.source_of(&self.dlq_topic).is_none();
+        let rule = "WALLET_SYNC_USERS_TOPIC, WALLET_SYNC_COMPANIES_TOPIC and WALLET_SYNC_DLQ_TOPIC must differ";
+        if are_distinct { Ok(()) } else { Err(anyhow::anyhow!(rule).into()) }
+    }
+}
+
+impl MetadataSettings {
+    pub fn names(&self) -> MetadataNames {
+        let mut names = MetadataNames::default();
+        for (name, places) in [
+            (&self.message_id_name, &mut names.message_id),
+            (&self.event_type_name, &mut names.event_type),
+            (&self.contract_version_name, &mut names.contract_version),
+            (&self.time_name, &mut names.time),
+            (&self.correlation_name, &mut names.correlation),
+        ] {
+            name.iter().for_each(|name| places.put_first(name.trim()));
+        }
+        names
+    }
+}
+
+fn topic(text: &str) -> Result<String, &'static str> {
+    let name = text.trim();
+    let is_legal = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    match name.len() {
+        1..=249 if is_legal => Ok(name.to_owned()),
+        _ => {
+            Err("expected a topic's name: up to 249 letters, digits, dots, dashes and underscores")
+        }
+    }
+}

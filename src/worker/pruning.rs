@@ -1,0 +1,33 @@
+//! Prunes the inbox in small steps, at start and then once a minute.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use slog::{info, warn};
+
+use super::Worker;
+use super::duty::{Duty, Stopped};
+
+const INTERVAL: Duration = Duration::from_secs(60);
+
+/// Leaves the database to the writers between steps.
+const BREATHER: Duration = Duration::from_millis(50);
+
+/// A failure holds nothing up, so it waits for the next round and leaves readiness alone.
+pub fn run(worker: &Worker, duty: &Duty) -> Result<Infallible, Stopped> {
+    loop {
+        let mut entries = 0;
+        loop {
+            match worker.database.prune_inbox() {
+                Ok(0) => break,
+                Ok(pruned) => entries += pruned,
+                Err(error) => break warn!(duty.log, "inbox-not-pruned"; "error" => %error),
+            }
+            duty.rest(BREATHER)?;
+        }
+        if entries > 0 {
+            info!(duty.log, "inbox-pruned"; "entries" => entries);
+        }
+        duty.rest(INTERVAL)?;
+    }
+}
