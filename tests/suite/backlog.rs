@@ -1,0 +1,69 @@
+//! A first start over full topics names every agent, in whichever order the two are read.
+
+use std::time::Instant;
+
+use crate::support::events::{Event, Id, company, user};
+use crate::support::kafka::{Kafka, Version};
+use crate::support::model::{CompanyNames, Model};
+use crate::support::postgres::{Postgres, row};
+use crate::support::world::World;
+
+on_both_brokers! {
+    a_hundred_thousand_users_and_two_thousand_companies_drain_with_every_agent_named,
+}
+
+fn a_hundred_thousand_users_and_two_thousand_companies_drain_with_every_agent_named(
+    version: Version,
+) {
+    let mut rng = fastrand::Rng::with_seed(7);
+    let agencies: Vec<Id> = (0..2_000).map(|_| rng.u128(1..)).collect();
+    let mut events: Vec<Event> =
+        agencies.iter().map(|&id| company(id, 1, &format!("Агентство {id}"))).collect();
+    events.extend((0..100_000).map(|number| {
+        let agency = rng.choice(&agencies).copied().filter(|_| number % 5 != 0);
+        user(rng.u128(1..), 1).named(&format!("Образцов Пётр {number}")).agency(agency)
+    }));
+    let world = World::on(Kafka::shared(version), Postgres::shared(), 4);
+    world.publish(&events);
+
+    let start = Instant::now();
+    let worker = world.app.spawn();
+    world.await_drained();
+    println!("{} events in {:.1?}", events.len(), start.elapsed());
+
+    let rows = world.db.rows();
+    assert_eq!(rows.iter().filter(|row| row.company_name.is_some()).count(), 80_000);
+    let expected = Model::rows_after(CompanyNames::Remember, &events);
+    assert_eq!(rows.len(), expected.len());
+    rows.iter().zip(&expected).for_each(|(row, expected)| assert_eq!(row, expected));
+    worker.await_metric(r#"upserted_total{source="user"}"#, 100_000);
+}
+
+/// The unlucky order is forced: the company is in the database before its agent is read.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_backlog_is_what_the_topic_held_at_first_start_and_a_restart_does_not_extend_it() {
+    let world = World::new(Version::V3);
+    world.app.apply(&[company(100, 1, "Север"), company(200, 1, "Юг")]);
+    world.publish(&[user(1, 1).named("Ли").agency(100)]);
+    world.spawn_caught_up(&world.app).stop();
+
+    world.publish(&[user(2, 1).named("Ким").agency(200)]);
+    let worker = world.app.spawn();
+    world.await_drained();
+    let named = row(1, 1, "Ли").agency(100).agency_name(1, "Север");
+    assert_eq!(world.db.rows(), [named, row(2, 1, "Ким").agency(200)]);
+    worker.await_metric("company_names_withheld_total", 1);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn with_remember_a_live_agent_takes_a_name_announced_earlier() {
+    let world = World::new(Version::V3);
+    let worker = world.spawn_caught_up(&world.app.set("company-names", "remember"));
+    world.deliver(&[company(100, 1, "Север")]);
+    world.deliver(&[user(1, 1).named("Ли").agency(100)]);
+    assert_eq!(world.db.rows(), [row(1, 1, "Ли").agency(100).agency_name(1, "Север")]);
+    worker.await_metric("upserted_total", 1);
+    assert_eq!(worker.metric("company_names_withheld_total"), 0.0);
+}

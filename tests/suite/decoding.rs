@@ -1,0 +1,197 @@
+//! What `decode` makes of a record.
+
+use serde_json::{Value, json};
+
+use crate::support::events::{COMPANIES_TOPIC, USERS_TOPIC, guid};
+use crate::support::process::parse_line;
+use crate::support::worker::App;
+
+#[test]
+fn every_producer_form_decodes_as_its_case_expects() {
+    let cases: Vec<_> = include_str!("../data/decode.jsonl").lines().map(parse_line).collect();
+    assert!(!cases.is_empty());
+    check(&App::new(), &cases);
+}
+
+#[test]
+fn a_version_is_a_whole_number_from_one_to_the_top_of_int64() {
+    let with = |version: &str, expect| {
+        let payload = format!(r#"{{"UserId": "{}", "Name": null, "Version": {version}}}"#, guid(1));
+        json!({"topic": USERS_TOPIC, "payload": payload, "expect": expect})
+    };
+    let valid =
+        [("1", 1), ("9223372036854775807", i64::MAX), (r#""9007199254740993""#, (1 << 53) + 1)];
+    check(&App::new(), &valid.map(|(text, version)| with(text, json!({"version": version}))));
+    let invalid = [
+        "0",
+        "-1",
+        "1.5",
+        "9223372036854775808",
+        "1e400",
+        "null",
+        "true",
+        r#""""#,
+        r#""x""#,
+        "[1]",
+    ];
+    check(&App::new(), &invalid.map(|text| with(text, json!({"outcome": "invalid"}))));
+}
+
+#[test]
+fn headers_win_over_the_envelope_and_the_envelope_over_the_event() {
+    let ids = |header: Value, envelope: Value, expect: &str| {
+        let payload =
+            json!({"MessageId": envelope, "Payload": snapshot(json!({"MessageId": "event"}))});
+        case(json!(["message_id", header]), payload, json!({"message_id": expect}))
+    };
+    check(
+        &App::new(),
+        &[
+            ids(json!("header"), json!("envelope"), "header"),
+            ids(json!(" "), json!("envelope"), "envelope"),
+            ids(Value::Null, json!(""), "event"),
+            ids(Value::Null, Value::Null, "event"),
+        ],
+    );
+}
+
+#[test]
+fn a_message_id_that_would_swallow_later_events_is_absent() {
+    let absent = |id: String| {
+        case(json!(["id", id]), snapshot(json!({})), json!({"outcome": "user", "message_id": null}))
+    };
+    check(&App::new(), &[absent(guid(1)), absent(guid(1).replace('-', "")), absent(guid(0))]);
+}
+
+#[test]
+fn a_message_id_that_cannot_be_stored_is_hashed_and_stays_distinct() {
+    let long = "x".repeat(10_000);
+    let ids = [format!("{long}a"), format!("{long}b"), "a\0b".into(), "ab\0".into()];
+    let records = ids.map(|id| case(json!([]), snapshot(json!({"MessageId": id})), Value::Null));
+    let decoded = decode(&App::new(), &records);
+    let mut hashes: Vec<_> = decoded.iter().map(|it| it["message_id"].as_str().unwrap()).collect();
+    assert!(hashes.iter().all(|hash| hash.len() < 200 && !hash.contains('\0')), "{hashes:?}");
+    hashes.sort();
+    hashes.dedup();
+    assert_eq!(hashes.len(), 4);
+}
+
+#[test]
+fn only_the_topics_own_upsert_type_is_applied() {
+    let typed = |name: Value, outcome| {
+        case(json!([]), snapshot(json!({"MessageType": name})), json!({"outcome": outcome}))
+    };
+    check(
+        &App::new(),
+        &[
+            typed(json!(["urn:message:Pin:IEvent", "urn:message:Pin:UserUpserted"]), "user"),
+            typed(json!("USER_UPSERTED"), "user"),
+            typed(json!(["urn:message:Pin:IEvent", "urn:message:Pin:UserBlocked"]), "ignored"),
+            typed(json!("pin.identity.company-upserted"), "ignored"),
+            json!({"topic": COMPANIES_TOPIC, "headers": ["type", "company-suspended"],
+                   "payload": "not JSON", "expect": {"outcome": "ignored"}}),
+        ],
+    );
+}
+
+#[test]
+fn every_spelling_of_contract_version_one_matches() {
+    let versioned = |version: Value, mismatch: bool| {
+        let expect = json!({"outcome": "user", "contract_mismatch": mismatch});
+        case(json!([]), snapshot(json!({"ContractVersion": version})), expect)
+    };
+    let matching = [json!(1), json!("1"), json!(1.0), json!("1.0"), json!("v1"), Value::Null];
+    check(&App::new(), &matching.map(|version| versioned(version, false)));
+    check(
+        &App::new(),
+        &[json!(2), json!("v11"), json!("1.1")].map(|version| versioned(version, true)),
+    );
+}
+
+#[test]
+fn a_setting_puts_one_more_metadata_name_first() {
+    let app = App::new()
+        .set("message-id-name", "pin-id")
+        .set("event-type-name", "pin-kind")
+        .set("contract-version-name", "pin-schema");
+    let headed = |headers, expect| case(headers, snapshot(json!({})), expect);
+    check(
+        &app,
+        &[
+            headed(json!(["MessageId", "usual", "Pin_Id", "ours"]), json!({"message_id": "ours"})),
+            headed(json!(["MessageId", "usual"]), json!({"message_id": "usual"})),
+            headed(
+                json!(["type", "user-upserted", "pin-kind", "blocked"]),
+                json!({"outcome": "ignored"}),
+            ),
+            headed(json!(["pin-schema", "2"]), json!({"contract_mismatch": true})),
+        ],
+    );
+}
+
+#[test]
+fn unread_fields_may_hold_anything_within_the_limits_of_size_and_depth() {
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    let text = |length| format!("\"{}\"", "x".repeat(length));
+    let holding = |unread: String, outcome| {
+        let payload = snapshot(json!({"Unread": "here"})).to_string().replace("\"here\"", &unread);
+        json!({"case": format!("{unread:.40}"), "topic": USERS_TOPIC, "payload": payload, "expect": {"outcome": outcome}})
+    };
+    check(
+        &App::new(),
+        &[
+            holding("1e999".into(), "user"),
+            holding(r#""\ud800""#.into(), "user"),
+            holding(r#"{"UserId": 1, "Version": 0}"#.into(), "user"),
+            holding(nested(127), "user"),
+            holding(nested(128), "invalid"),
+            holding(nested(100_000), "invalid"),
+            holding(text((8 << 20) - 200), "user"),
+            holding(text(8 << 20), "invalid"),
+        ],
+    );
+}
+
+#[test]
+fn a_reason_names_the_field_and_quotes_no_value() {
+    for (field, fault) in [
+        ("UserId", json!({"UserId": "Секрет"})),
+        ("CompanyId", json!({"CompanyId": "Секрет"})),
+        ("Version", json!({"Version": "Секрет"})),
+        ("Name", json!({"Name": ["Секрет"]})),
+        ("FirstName", json!({"Name": {"FirstName": {"Секрет": "Секрет"}}})),
+    ] {
+        let decoded =
+            decode(&App::new(), &[case(json!([]), snapshot(fault), Value::Null)]).remove(0);
+        assert!(decoded["reason"].as_str().unwrap().contains(field), "{field}: {decoded}");
+        assert!(!decoded.to_string().contains("Секрет"), "{decoded}");
+    }
+}
+
+/// Each record's `expect` holds what `decode` must print for it, null standing for absent too.
+#[track_caller]
+fn check(app: &App, cases: &[Value]) {
+    for (case, decoded) in cases.iter().zip(decode(app, cases)) {
+        for (key, expected) in case["expect"].as_object().unwrap() {
+            assert_eq!(&decoded[key], expected, "{key} of {}", case.get("case").unwrap_or(case));
+        }
+    }
+}
+
+fn decode(app: &App, records: &[Value]) -> Vec<Value> {
+    let file: String = records.iter().map(|record| format!("{record}\n")).collect();
+    let decoded = app.feed(&["decode", "-"], file).succeeded().json_lines();
+    assert_eq!(decoded.len(), records.len());
+    decoded
+}
+
+fn case(headers: Value, payload: Value, expect: Value) -> Value {
+    json!({"topic": USERS_TOPIC, "headers": headers, "payload": payload.to_string(), "expect": expect})
+}
+
+/// A valid snapshot of user 1, with `changes` made to it.
+fn snapshot(changes: Value) -> Value {
+    let mut snapshot = json!({"UserId": guid(1), "Name": {"LastName": "Ли"}, "Version": 1});
+    snapshot.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    snapshot
+}

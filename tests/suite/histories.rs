@@ -1,0 +1,96 @@
+//! Any history, cut into any batches, gives the rows and outcomes of the one-at-a-time model.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use fastrand::Rng;
+
+use crate::support::events::{Event, Id, Source, company, invalid, other, tombstone, user};
+use crate::support::model::{CompanyNames, Model};
+use crate::support::worker::migrated;
+
+#[test]
+fn any_history_in_any_batches_matches_the_model_with_siblings() {
+    check(CompanyNames::Siblings, 0..25);
+}
+
+#[test]
+fn any_history_in_any_batches_matches_the_model_with_remember() {
+    check(CompanyNames::Remember, 100..125);
+}
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "slow: run scripts/test --all"]
+    fn a_thousand_more_histories_match_the_model() {
+        check(CompanyNames::Siblings, 1000..1500);
+        check(CompanyNames::Remember, 1500..2000);
+    }
+}
+
+fn check(mode: CompanyNames, seeds: Range<u64>) {
+    let (app, db) = migrated();
+    let mut outcomes_met = BTreeSet::new();
+    for seed in seeds {
+        db.execute(
+            "TRUNCATE wallet.user_display_replicas, wallet.identity_sync_inbox,
+                      wallet.identity_sync_companies",
+        );
+        let mut rng = Rng::with_seed(seed);
+        let history = history(&mut rng);
+        let mut model = Model::new(mode);
+        // Each piece is one run of `apply`, with a batch size of its own.
+        for piece in history.chunk_by(|_, _| rng.usize(..50) != 0).collect::<Vec<_>>() {
+            let batch_size = rng.choice([1, 2, 3, 7, 20, 1000]).unwrap();
+            let app = app.set("company-names", mode.setting()).set("batch-size", batch_size);
+            let expected: Vec<_> = piece.iter().map(|event| model.apply(event)).collect();
+            let context = format!("seed {seed}, batches of {batch_size}");
+            assert_eq!(app.apply(piece), expected, "{context}: {piece:?}");
+            assert_eq!(db.rows(), model.rows(), "{context}");
+            outcomes_met.extend(expected);
+        }
+    }
+    assert_eq!(outcomes_met.len(), 6, "the histories are too tame: {outcomes_met:?}");
+}
+
+/// So few users and agencies that they keep meeting: agents move there and back, and agencies
+/// lose their last agent.
+fn history(rng: &mut Rng) -> Vec<Event> {
+    let users = 1..=rng.u128(1..=8);
+    let agencies = 101..=rng.u128(101..=104);
+    let mut events: Vec<Event> = Vec::new();
+    let mut source = Source::User;
+    for step in 0..150 {
+        // Long runs from one topic, so that a batch holds many events.
+        if rng.usize(..5) == 0 {
+            source = rng.choice(Source::BOTH).unwrap();
+        }
+        let agency: Id = rng.u128(agencies.clone());
+        let id = if source == Source::User { rng.u128(users.clone()) } else { agency };
+        // Rising on the whole, but often equal to an earlier version or below it.
+        let version = 1 + step / 3 + rng.i64(0..8);
+        // Each name is new, so that a wrong winner among equal versions shows.
+        let upsert = match source {
+            Source::User => {
+                let agency = (rng.usize(..6) != 0).then_some(agency);
+                user(id, version).named(&format!("Имя {step}")).agency(agency)
+            }
+            Source::Company => company(id, version, &format!("Агентство {step}")),
+        };
+        let earlier = rng.choice(&events).cloned();
+        let earlier_id = earlier.as_ref().and_then(|event| event.message_id.clone());
+        events.push(match rng.usize(..20) {
+            0 => invalid(source, id),
+            1 => other(source, id, "pin.identity.blocked"),
+            2 => tombstone(source, id),
+            3 => earlier.unwrap_or(upsert),
+            4 => events.last().cloned().unwrap_or(upsert),
+            5 => Event { message_id: earlier_id, ..upsert },
+            6 => upsert.without_message_id(),
+            _ => upsert,
+        });
+    }
+    events
+}
