@@ -48,6 +48,8 @@ impl Authority {
         let KeyPair { certificate, key } = certify(name, Some(&self.root)).unwrap();
         let (certificate, key) =
             (certificate.to_pem().unwrap(), key.private_key_to_pem_pkcs8().unwrap());
+        // Tests that run side by side may ask for the same name.
+        let name = format!("{name}-{}", fastrand::u64(..));
         Identity {
             certificate: self.directory.write(&format!("{name}.crt"), &certificate),
             key: self.directory.write(&format!("{name}.key"), &key),

@@ -95,6 +95,11 @@ impl Kafka {
             .collect()
     }
 
+    pub fn group_size(&self, group: &str) -> usize {
+        let request = DescribeGroupsRequest::default().with_groups(vec![text(group)]);
+        self.nodes[self.coordinator(group)].ask(&request).groups[0].members.len()
+    }
+
     /// The id of the node that leads the partition.
     pub fn leader(&self, topic: &str, partition: usize) -> usize {
         wait::for_some(&format!("a leader of {topic}"), || {

@@ -34,6 +34,7 @@ requests! {
     CreateTopics 5: CreateTopicsRequest => CreateTopicsResponse,
     DeleteRecords 1: DeleteRecordsRequest => DeleteRecordsResponse,
     DeleteTopics 5: DeleteTopicsRequest => DeleteTopicsResponse,
+    DescribeGroups 4: DescribeGroupsRequest => DescribeGroupsResponse,
     FindCoordinator 2: FindCoordinatorRequest => FindCoordinatorResponse,
     ListOffsets 4: ListOffsetsRequest => ListOffsetsResponse,
     Metadata 9: MetadataRequest => MetadataResponse,
