@@ -1,0 +1,68 @@
+//! The docs and the example settings, held to the binary.
+
+use std::collections::BTreeSet;
+
+use uuid::Uuid;
+
+use crate::support::events::{company, guid, user};
+use crate::support::kafka::Version;
+use crate::support::worker::{App, migrated};
+use crate::support::world::World;
+use crate::{names_in, read};
+
+#[test]
+fn every_variable_in_the_example_settings_and_the_runbook_exists() {
+    let help = App::new().exec(&["run", "--help"]).succeeded().stdout;
+    let known: BTreeSet<_> = names_in(&help, "WALLET_SYNC_").collect();
+    let text = ["systemd/settings.env", "docs/runbook.md", "docs/monitoring.md"].map(read).concat();
+    let named: BTreeSet<_> = names_in(&text, "WALLET_SYNC_").collect();
+    assert!(named.contains("WALLET_SYNC_DATABASE_URL"));
+    assert_eq!(&named - &known, BTreeSet::new());
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_table_of_metrics_is_what_the_worker_exports() {
+    let world = World::new(Version::V3);
+    let worker = world.app.spawn();
+    world.deliver(&[user(1, 1)]);
+    let metrics = worker.get("/metrics").1;
+    let exported =
+        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE wallet_identity_sync_"));
+
+    let page = read("docs/monitoring.md");
+    let table = page.split("\n## ").find(|section| section.starts_with("Metrics")).unwrap();
+    let name_and_type = |row: &str| {
+        let cells: Vec<_> = row.strip_prefix("| `")?.split(" | ").collect();
+        Some(format!("{} {}", cells[0].split(['`', '{']).next()?, cells[1]))
+    };
+    let documented: BTreeSet<_> = table.lines().filter_map(name_and_type).collect();
+    assert_eq!(documented, exported.map(String::from).collect());
+}
+
+#[test]
+fn the_runbooks_three_read_path_queries_give_labels_and_a_roster() {
+    let (app, database) = migrated();
+    app.apply(&[
+        user(1, 1).named("Петров Борис").agency(7),
+        user(2, 1).named("Иванова Анна").agency(7),
+        user(3, 1).named("").agency(8),
+        company(7, 1, "Север"),
+    ]);
+    let runbook = read("docs/runbook.md");
+    let answer = |title: &str, id| -> Vec<String> {
+        let (_, query) = runbook.split_once(&format!("-- {title}\n")).expect(title);
+        let query =
+            format!("SELECT answer::text FROM ({}) answer", query.split(';').next().unwrap());
+        let rows = database.connect().query(&query, &[&Uuid::from_u128(id)]).unwrap();
+        rows.iter().map(|row| row.get(0)).collect()
+    };
+
+    assert_eq!(answer("Holder label", 1), [r#"("Петров Борис")"#]);
+    assert_eq!(answer("Holder label", 3), ["()"]);
+    let roster =
+        [format!(r#"({},"Иванова Анна")"#, guid(2)), format!(r#"({},"Петров Борис")"#, guid(1))];
+    assert_eq!(answer("Agency roster", 7), roster);
+    assert_eq!(answer("Agency label", 7), ["(Север)"]);
+    assert_eq!(answer("Agency label", 8), [""; 0]);
+}

@@ -1,0 +1,109 @@
+//! The .deb, installed by the real `dpkg` into a root of the test's own.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::daemon::Scratch;
+use crate::{BINARY, command, stdout_of};
+
+const NAME: &str = "wallet-identity-sync";
+const SETTINGS: &str = "etc/wallet-identity-sync/settings.env";
+const SECRET: &str = "etc/wallet-identity-sync/credentials/database-password";
+
+struct Machine {
+    deb: String,
+    scratch: Scratch,
+}
+
+impl Machine {
+    fn with_the_package() -> Machine {
+        let scratch = Scratch::create();
+        let deb = stdout_of(command("scripts/package").arg(BINARY).arg(scratch.path()));
+        let machine = Machine { deb: deb.trim().into(), scratch };
+        fs::create_dir_all(machine.path("var/lib/dpkg/updates")).unwrap();
+        machine.dpkg(&["--install", &machine.deb]);
+        machine
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        self.scratch.path().join("root").join(path)
+    }
+
+    fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).expect(path)
+    }
+
+    fn mode(&self, path: &str) -> u32 {
+        self.path(path).metadata().expect(path).permissions().mode() & 0o777
+    }
+
+    #[track_caller]
+    fn dpkg(&self, args: &[&str]) -> String {
+        let mut dpkg = command("dpkg");
+        dpkg.env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").arg("--root").arg(self.path(""));
+        // The root has no shell and no libraries of its own.
+        dpkg.args(["--force-script-chrootless,not-root,depends", "--log=/dev/null"]);
+        stdout_of(dpkg.args(args))
+    }
+
+    /// The same package with a higher version and other example settings.
+    fn next_release(&self) -> String {
+        let tree = self.scratch.path().join("next");
+        stdout_of(command("dpkg-deb").args(["--raw-extract", &self.deb]).arg(&tree));
+        let control = fs::read_to_string(tree.join("DEBIAN/control")).unwrap();
+        fs::write(tree.join("DEBIAN/control"), control.replace("Version: ", "Version: 1:"))
+            .unwrap();
+        fs::write(tree.join("usr/share/wallet-identity-sync/settings.env"), "# New\n").unwrap();
+        stdout_of(command("dpkg-deb").args(["-Znone", "--build"]).arg(&tree));
+        format!("{}.deb", tree.display())
+    }
+}
+
+#[test]
+#[ignore = "needs dpkg-dev: run scripts/test"]
+fn it_installs_the_binary_the_unit_settings_man_pages_and_alerts() {
+    let machine = Machine::with_the_package();
+    let files = [
+        ("usr/bin/wallet-identity-sync", 0o755),
+        ("usr/sbin/wallet-identity-sync-admin", 0o755),
+        ("usr/lib/systemd/system/wallet-identity-sync.service", 0o644),
+        ("usr/share/man/man1/wallet-identity-sync.1.gz", 0o644),
+        ("usr/share/man/man1/wallet-identity-sync-run.1.gz", 0o644),
+        ("usr/share/wallet-identity-sync/alerts.yml", 0o644),
+        ("usr/share/wallet-identity-sync/dashboard.json", 0o644),
+        ("usr/share/doc/wallet-identity-sync/runbook.md", 0o644),
+        ("etc/wallet-identity-sync/credentials", 0o700),
+        (SETTINGS, 0o600),
+    ];
+    for (path, mode) in files {
+        assert_eq!(machine.mode(path), mode, "{path}");
+    }
+
+    let version = stdout_of(Command::new(machine.path(files[0].0)).arg("--version"));
+    assert_eq!(version.trim(), format!("{NAME} {}", env!("CARGO_PKG_VERSION")));
+    let depends = stdout_of(command("dpkg-deb").args(["--field", &machine.deb, "Depends"]));
+    assert!(depends.contains("libssl") && depends.contains("libc6"), "{depends}");
+}
+
+#[test]
+#[ignore = "needs dpkg-dev: run scripts/test"]
+fn settings_and_secrets_outlast_an_upgrade_and_a_removal_but_not_a_purge() {
+    let machine = Machine::with_the_package();
+    let ours = ["WALLET_SYNC_KAFKA_BROKERS=kafka.example:9092\n", "hunter2"];
+    fs::write(machine.path(SETTINGS), ours[0]).unwrap();
+    fs::write(machine.path(SECRET), ours[1]).unwrap();
+
+    machine.dpkg(&["--install", &machine.next_release()]);
+    assert!(machine.dpkg(&["--status", NAME]).contains("Version: 1:"));
+    assert_eq!(machine.read("usr/share/wallet-identity-sync/settings.env"), "# New\n");
+    assert_eq!([machine.read(SETTINGS), machine.read(SECRET)], ours);
+
+    machine.dpkg(&["--remove", NAME]);
+    assert!(!machine.path("usr/bin/wallet-identity-sync").exists());
+    assert_eq!([machine.read(SETTINGS), machine.read(SECRET)], ours);
+
+    machine.dpkg(&["--purge", NAME]);
+    assert!(!machine.path("etc/wallet-identity-sync").exists());
+}

@@ -1,0 +1,171 @@
+use std::collections::BTreeSet;
+use std::net::TcpListener;
+use std::time::Duration;
+
+use crate::collector::{Collector, Message};
+use crate::support::daemon::free_port;
+use crate::support::events::{EMAIL, Event, Id, PHONE, Source, invalid, user};
+use crate::support::kafka::Version;
+use crate::support::wait;
+use crate::support::worker::Worker;
+use crate::support::world::World;
+
+const PARENT_SPAN: &str = "00000000000000aa";
+
+/// An event in the trace that has the user's number for its id.
+fn traced(event: Event, is_sampled: bool) -> Event {
+    let traceparent = format!("00-{}-{PARENT_SPAN}-0{}", trace_id(event.id), u8::from(is_sampled));
+    event.header("traceparent", &traceparent)
+}
+
+fn trace_id(user: Id) -> String {
+    format!("{user:032x}")
+}
+
+/// Runs a worker over the events and stops it, which sends its last spans.
+fn export(variables: &[(&str, &str)], events: &[Event]) -> (Collector, Worker) {
+    let (world, collector) = (World::new(Version::V3), Collector::start());
+    world.publish(events);
+    let app = world.app.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+    let mut worker = variables.iter().fold(app, |app, (name, value)| app.env(name, value)).spawn();
+    world.await_drained();
+    worker.stop();
+    (collector, worker)
+}
+
+fn times(span: &Message) -> [u64; 2] {
+    ["start_time_unix_nano", "end_time_unix_nano"].map(|field| span.text(field).parse().unwrap())
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn receive_process_and_write_nest_under_the_events_traceparent() {
+    let event = traced(user(1, 1).named("Иванова Анна"), true).header("CorrelationId", "order-17");
+    let (collector, worker) = export(&[], &[event]);
+    let spans = collector.spans();
+    assert_eq!(spans.len(), 3, "{spans:?}");
+
+    let (mut parent, mut outer) = (PARENT_SPAN.to_owned(), [1, u64::MAX]);
+    for name in ["receive", "process", "write"] {
+        let span = spans.iter().find(|span| span.text("name") == name).expect(name);
+        assert_eq!([span.hex("trace_id"), span.hex("parent_span_id")], [trace_id(1), parent]);
+        let inner = times(span);
+        assert!(
+            [outer[0], inner[0], inner[1], outer[1]].is_sorted(),
+            "{name}: {inner:?} in {outer:?}"
+        );
+        (parent, outer) = (span.hex("span_id"), inner);
+    }
+
+    let line = worker.await_log("upserted");
+    assert_eq!([&line["trace_id"], &line["correlation_id"]], [&trace_id(1), "order-17"]);
+    let sent = String::from_utf8_lossy(&collector.requests()[0].body).into_owned();
+    assert!(sent.contains("order-17"));
+    assert!(
+        !["Иванова", "Анна", PHONE, EMAIL].iter().any(|private| sent.contains(private)),
+        "{sent}"
+    );
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn an_event_without_a_parent_starts_the_trace_that_its_log_line_names() {
+    let (collector, worker) = export(&[], &[user(1, 1), user(2, 1)]);
+    let mut roots = collector.spans();
+    roots.retain(|span| span.hex("parent_span_id").is_empty());
+    let traces: BTreeSet<_> = roots.iter().map(|span| span.hex("trace_id")).collect();
+    let logged = worker.logged("upserted");
+    assert_eq!(
+        traces,
+        logged.iter().map(|line| line["trace_id"].as_str().unwrap().into()).collect()
+    );
+    assert_eq!(traces.len(), 2);
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn an_invalid_record_is_an_error_and_is_not_written() {
+    let (collector, _) = export(&[], &[traced(invalid(Source::User, 1), true)]);
+    let spans = collector.spans();
+    assert!(
+        spans
+            .iter()
+            .all(|span| span.hex("trace_id") == trace_id(1) && span.text("name") != "write")
+    );
+    let mut statuses = spans.iter().flat_map(|span| span.all(&["status"]));
+    assert!(statuses.any(|status| status.text("code") == "STATUS_CODE_ERROR"), "{spans:?}");
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn the_standard_variables_set_the_headers_and_the_resource() {
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hunter2,x-team=wallet"),
+        ("OTEL_SERVICE_NAME", "names"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=overridden,region=north%20west"),
+    ];
+    let (collector, worker) = export(&variables, &[user(1, 1)]);
+    let head = &collector.requests()[0].head;
+    for line in [
+        "post /v1/traces http/1.1",
+        "content-type: application/x-protobuf",
+        "authorization: bearer hunter2",
+        "x-team: wallet",
+    ] {
+        assert!(head.lines().any(|sent| sent == line), "no {line} in {head}");
+    }
+    let resource = &collector.export().all(&["resource_spans", "resource"])[0];
+    assert_eq!(
+        ["service.name", "region"].map(|key| resource.attribute(key).unwrap()),
+        ["names", "north west"]
+    );
+    assert!(!worker.stdout().contains("hunter2"));
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn the_standard_variables_choose_what_is_sampled() {
+    let check = |variables: &[(&str, &str)], users: &[Id]| {
+        let (collector, _) =
+            export(variables, &[traced(user(1, 1), true), traced(user(2, 1), false)]);
+        let traces: BTreeSet<_> =
+            collector.spans().iter().map(|span| span.hex("trace_id")).collect();
+        assert_eq!(traces, users.iter().copied().map(trace_id).collect(), "{variables:?}");
+    };
+    check(&[], &[1]);
+    check(&[("OTEL_TRACES_SAMPLER", "always_on")], &[1, 2]);
+    check(&[("OTEL_TRACES_SAMPLER", "always_off")], &[]);
+    check(&[("OTEL_TRACES_EXPORTER", "none")], &[]);
+    check(&[("OTEL_SDK_DISABLED", "true")], &[]);
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn a_ratio_keeps_about_that_share_of_the_traces() {
+    let tenth =
+        [("OTEL_TRACES_SAMPLER", "parentbased_traceidratio"), ("OTEL_TRACES_SAMPLER_ARG", "0.1")];
+    let (collector, _) = export(&tenth, &Vec::from_iter((1..=2000).map(|id| user(id, 1))));
+    let kept = collector.spans().iter().filter(|span| span.text("name") == "receive").count();
+    // More than seven standard deviations either way.
+    assert!((100..300).contains(&kept), "{kept}");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_dead_or_silent_collector_costs_only_spans() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    for port in [free_port(), silent.local_addr().unwrap().port()] {
+        let world = World::new(Version::V3);
+        // A pipeline that waited for even one export would miss the test's deadline.
+        let mut worker = (world.app)
+            .env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", format!("http://127.0.0.1:{port}/spans"))
+            .env("OTEL_EXPORTER_OTLP_TIMEOUT", 2 * wait::DEADLINE.as_millis())
+            .spawn();
+        world.deliver(&Vec::from_iter((1..=5000).map(|id| user(id, 1))));
+        assert_eq!(world.db.row_count(), 5000);
+        wait::until("spans to be dropped", || worker.metric("spans_dropped_total") > 0.0);
+        assert_eq!([worker.get("/healthz").0, worker.get("/readyz").0], [200, 200]);
+        worker.signal("TERM");
+        assert_eq!(worker.await_exit(Duration::from_secs(10)), Some(0));
+    }
+}

@@ -1,0 +1,138 @@
+use serde_json::{Value, json};
+
+use crate::support::events::{Source, company, guid, invalid, other, tombstone, user};
+use crate::support::kafka::{Kafka, Version};
+use crate::support::postgres::Postgres;
+use crate::support::world::World;
+use crate::{consume, corrupt, counts, delete, history, synced, tool};
+
+#[track_caller]
+fn assert_no_drift(world: &World, expected: Value) {
+    let report = tool(world, &["verify"]).succeeded();
+    assert_eq!(counts(&report), expected);
+    assert_eq!(report.json()["drift"], json!([]));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_topics_fold_to_each_users_latest_snapshot() {
+    let noise = [
+        user(1, 2).named("Поздняя Версия"),
+        company(7, 1, "Поздняя версия"),
+        user(3, 2).named("Та Же Версия"),
+        invalid(Source::User, 4),
+        other(Source::User, 5, "pin.identity.user-blocked"),
+        tombstone(Source::User, 2),
+    ];
+    for version in [Version::V3, Version::V4] {
+        let world = World::on(Kafka::shared(version), Postgres::shared(), 3);
+        world.publish_with(&["-z", "zstd"], &history());
+        consume(&world, &noise);
+        assert_no_drift(&world, json!({"users": 3, "ok": 3}));
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn each_kind_of_damage_is_named_with_its_user_and_field() {
+    let damage = [
+        ("display_name = 'Чужое Имя'", "different", "display_name"),
+        ("company_id = NULL", "different", "company_id"),
+        ("company_name = 'Чужое'", "different", "company_name"),
+        ("identity_user_version = 1", "behind", "identity_user_version"),
+        ("identity_user_version = NULL", "behind", "identity_user_version"),
+        ("identity_company_version = 1", "behind", "identity_company_version"),
+    ];
+    let mut events = vec![company(7, 2, "Север")];
+    events.extend((1..=8).map(|id| user(id, 2).agency(7)));
+    let world = synced(&events);
+    let mut expected = Vec::new();
+    for (id, (assignment, kind, field)) in (1..).zip(damage) {
+        corrupt(&world, id, assignment);
+        expected.push(json!({"user_id": guid(id), "kind": kind, "field": field}));
+    }
+    delete(&world, 7);
+    expected.push(json!({"user_id": guid(7), "kind": "missing", "field": null}));
+
+    let report = tool(&world, &["verify"]);
+    assert_eq!(report.code, Some(1));
+    assert_eq!(report.json()["drift"], json!(expected));
+    let all = json!({"users": 8, "ok": 1, "missing": 1, "behind": 3, "different": 3});
+    assert_eq!(counts(&report), all);
+
+    let limited = tool(&world, &["verify", "--limit", "2"]);
+    assert_eq!(limited.json()["drift"], json!(expected[..2]));
+    assert_eq!(counts(&limited), all);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn events_the_worker_has_not_reached_are_in_flight() {
+    let world = synced(&history());
+    world.publish(&[user(3, 5), user(4, 1)]);
+    assert_no_drift(&world, json!({"users": 4, "ok": 2, "in_flight": 2}));
+    world.publish(&[company(7, 3, "Юг")]);
+    assert_no_drift(&world, json!({"users": 4, "in_flight": 4}));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn rows_whose_events_kafka_has_deleted_are_not_covered() {
+    let world = synced(&history());
+    world.kafka.delete_records(&world.users, 0, 2);
+    world.kafka.delete_records(&world.companies, 0, 2);
+    assert_no_drift(&world, json!({"users": 2, "ok": 2, "not_covered": 1}));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_name_that_siblings_withheld_is_not_drift() {
+    let world = synced(&[company(7, 1, "Север")]);
+    consume(&world, &[user(1, 1).agency(7)]);
+    assert_eq!(world.db.row(1).unwrap().company_name, None);
+    assert_no_drift(&world, json!({"users": 1, "names_withheld": 1}));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn it_reads_outside_the_group_and_writes_nothing() {
+    let world = World::new(Version::V3);
+    world.publish(&history());
+    assert_no_drift(&world, json!({"users": 3, "in_flight": 3}));
+    assert_eq!(world.kafka.group_offsets(&world.group, &world.users), [None]);
+    assert_eq!(world.db.row_count(), 0);
+
+    let worker = world.app.spawn();
+    world.await_drained();
+    assert_no_drift(&world, json!({"users": 3, "ok": 3}));
+    world.deliver(&[user(4, 1)]);
+    assert_eq!(worker.logged("assigned").len(), 1, "the group rebalanced");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn one_user_is_explained_by_its_events_and_its_row() {
+    let events = history();
+    let world = synced(&events);
+    let explain = |id| tool(&world, &["verify", "--user", &guid(id)]);
+
+    let sound = explain(1).succeeded().json();
+    assert_eq!((&sound["user_id"], &sound["finding"]), (&json!(guid(1)), &json!("ok")));
+    let expected = json!([
+        {"partition": 0, "offset": 0, "version": 1, "company_id": null,
+         "display_name": "И. А.", "message_id": events[2].message_id},
+        {"partition": 0, "offset": 1, "version": 3, "company_id": guid(7),
+         "display_name": "И. А. С.", "message_id": events[3].message_id},
+    ]);
+    assert_eq!(sound["events"], expected);
+    assert_eq!(sound["row"]["identity_user_version"], 3);
+    assert_eq!(sound["row"]["company_name"], "Север Плюс");
+
+    delete(&world, 1);
+    let lost = explain(1);
+    assert_eq!(lost.code, Some(1));
+    assert_eq!((&lost.json()["finding"], &lost.json()["row"]), (&json!("missing"), &json!(null)));
+
+    let stranger = explain(99).json();
+    assert_eq!((&stranger["events"], &stranger["row"]), (&json!([]), &json!(null)));
+}
