@@ -5,6 +5,8 @@
 
 mod commands;
 mod decode;
+#[cfg(test)]
+mod fuzzing;
 mod kafka;
 mod letter;
 mod net;

@@ -15,9 +15,9 @@ pub enum Error {
     Exchange { broker: Address, request: &'static str, cause: String },
     #[error("Kafka refused the login ({0}); check the WALLET_SYNC_KAFKA_SASL_* settings")]
     Login(String),
-    #[error("topic {0} does not exist; create it, or correct its name in the settings")]
+    #[error("topic {0} does not exist; create it, or correct its WALLET_SYNC_*_TOPIC setting")]
     MissingTopic(String),
-    #[error("Kafka denied access to {0}; grant the ACLs that docs/security.md lists")]
+    #[error("Kafka denied access to {0}; grant the ACL Read, or Write on the dead-letter topic")]
     Denied(Resource),
     #[error("Kafka reports {code} for {resource}")]
     Refused { resource: Resource, code: ResponseError },

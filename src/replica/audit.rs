@@ -31,6 +31,7 @@ pub enum Finding {
 #[serde(rename_all = "snake_case")]
 pub enum Column {
     CompanyName,
+    IdentityCompanyVersion,
     CompanyId,
     DisplayName,
     IdentityUserVersion,
@@ -67,7 +68,7 @@ pub fn agency(agency: &Agency, latest: &Latest<CompanySnapshot>, mode: CompanyNa
         Equal => Finding::Different(Column::CompanyName),
         Less if *is_in_flight => Finding::InFlight,
         Less if is_nameless && mode == CompanyNames::Siblings => Finding::NameWithheld,
-        Less => Finding::Behind(Column::CompanyName),
+        Less => Finding::Behind(Column::IdentityCompanyVersion),
     }
 }
 

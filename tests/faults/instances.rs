@@ -110,7 +110,8 @@ fn partitions_added_to_a_topic_are_picked_up() {
 #[track_caller]
 pub fn await_shared_by(workers: &[&Worker]) {
     wait::until(&format!("{} workers to share the partitions", workers.len()), || {
-        let shares: Vec<f64> = workers.iter().map(|worker| worker.metric("assigned_partitions")).collect();
+        let shares: Vec<f64> =
+            workers.iter().map(|worker| worker.metric("assigned_partitions")).collect();
         !shares.contains(&0.0) && shares.iter().sum::<f64>() == (2 * PARTITIONS) as f64
     });
 }

@@ -28,7 +28,11 @@ fn both_fetchers_work_over_mutual_tls() {
 
 fn check_both_fetchers(scene: &Scene, app: &App) {
     let mut pinned = app.set("kafka-fetcher", "kafka").spawn();
-    scene.publish(&(1..=8).flat_map(|id| [user(id, 1).agency(id), company(id, 1, "Agency")]).collect::<Vec<_>>());
+    scene.publish(
+        &(1..=8)
+            .flat_map(|id| [user(id, 1).agency(id), company(id, 1, "Agency")])
+            .collect::<Vec<_>>(),
+    );
     scene.assert_table_converges();
     pinned.await_metric(r#"fetcher{fetcher="kafka"}"#, 2 * PARTITIONS);
     pinned.stop();
@@ -43,9 +47,13 @@ fn a_connection_that_cannot_be_trusted_or_cannot_log_in_says_why() {
     let scene = Scene::on_kafka(secured::kafka(Version::V3));
     let (app, kafka, stranger) = (&scene.app, scene.kafka, Authority::create());
     let by_another_name = kafka.listener("TLS").replace("127.0.0.1", "localhost");
-    let wrong_password = |mechanism| over_sasl(app, kafka, mechanism).set("kafka-sasl-password", "wrong");
+    let wrong_password =
+        |mechanism| over_sasl(app, kafka, mechanism).set("kafka-sasl-password", "wrong");
     let cases = [
-        (over_tls(app, kafka, "TLS").set("kafka-ca-file", &stranger.file), "certificate verify failed"),
+        (
+            over_tls(app, kafka, "TLS").set("kafka-ca-file", &stranger.file),
+            "certificate verify failed",
+        ),
         (over_tls(app, kafka, "TLS").set("kafka-brokers", by_another_name), "hostname mismatch"),
         (app.set("kafka-brokers", kafka.listener("TLS")), "WALLET_SYNC_KAFKA_TLS"),
         (over_tls(app, kafka, "MUTUAL"), "certificate"),
@@ -71,8 +79,9 @@ fn every_sasl_mechanism_logs_in_and_outlasts_its_session() {
 fn check_sasl(version: Version) {
     let scene = Scene::on_kafka(secured::kafka(version));
     allow_run(&scene, USER);
-    let workers = ["plain", "scram-sha-256", "scram-sha-512"]
-        .map(|mechanism| over_sasl(&scene.app, scene.kafka, mechanism).set("kafka-sasl-password", PASSWORD).spawn());
+    let workers = ["plain", "scram-sha-256", "scram-sha-512"].map(|mechanism| {
+        over_sasl(&scene.app, scene.kafka, mechanism).set("kafka-sasl-password", PASSWORD).spawn()
+    });
     crate::instances::await_shared_by(&workers.each_ref());
     let retries = || workers.each_ref().map(|worker| worker.metric("retries_total"));
     let (start, retries_before) = (Instant::now(), retries());
@@ -99,7 +108,10 @@ fn check_least_acls(version: Version) {
 
     let denied = app.exec(&["dlq", "list"]);
     assert!(denied.code == Some(1) && denied.stderr.contains(&scene.dlq), "{denied:?}");
-    acls(&scene).iter().filter(|acl| !acl.is_for_run).for_each(|acl| allow(&scene, "CN=least", acl));
+    acls(&scene)
+        .iter()
+        .filter(|acl| !acl.is_for_run)
+        .for_each(|acl| allow(&scene, "CN=least", acl));
     wait::until("the ACL to take effect", || app.exec(&["dlq", "list"]).code == Some(0));
     app.exec(&["dlq", "redrive"]).succeeded();
 }

@@ -59,7 +59,8 @@ fn check_rolling(version: Version, bring_down: fn(&Node)) {
         scene.under_traffic(|| {
             bring_down(node);
             assert_ne!(kafka.coordinator(&scene.group), id);
-            (0..PARTITIONS).for_each(|partition| assert_ne!(kafka.leader(&scene.users, partition), id));
+            (0..PARTITIONS)
+                .for_each(|partition| assert_ne!(kafka.leader(&scene.users, partition), id));
         });
         // With the node still down.
         scene.assert_promise_kept();

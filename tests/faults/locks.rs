@@ -18,7 +18,10 @@ fn a_row_locked_by_someone_else_pauses_its_partition_alone() {
     scene.await_applied();
 
     let mut stranger = scene.db.connect();
-    let lock = format!("SELECT FROM wallet.user_display_replicas WHERE user_id = '{}' FOR UPDATE", guid(1));
+    let lock = format!(
+        "SELECT FROM wallet.user_display_replicas WHERE user_id = '{}' FOR UPDATE",
+        guid(1)
+    );
     stranger.batch_execute(&format!("BEGIN; {lock}")).unwrap();
     scene.publish_with(&["-p", "0"], &[user(1, 2)]);
     assert_eq!(await_retry(&worker, "postgres", "lock timeout")["partition"], 0);
@@ -89,7 +92,8 @@ fn check_race(mode: CompanyNames) {
         let renames: Vec<Event> = (1..=AGENCIES).map(rename).collect();
         // Those of earlier laps swap agencies, and ten more join.
         let agents = 1000..1100 + 10 * lap as Id;
-        let moves: Vec<Event> = agents.map(|id| user(id, lap).agency(random.u128(1..=AGENCIES))).collect();
+        let moves: Vec<Event> =
+            agents.map(|id| user(id, lap).agency(random.u128(1..=AGENCIES))).collect();
         thread::scope(|scope| {
             scope.spawn(|| scene.publish(&renames));
             scene.publish(&moves);
@@ -100,7 +104,9 @@ fn check_race(mode: CompanyNames) {
 
     // A backend reports its deadlocks by the time it exits.
     workers.iter_mut().for_each(|worker| worker.stop());
-    let stat = |column| format!("SELECT {column}::bigint FROM pg_stat_database WHERE datname = current_database()");
+    let stat = |column| {
+        format!("SELECT {column}::bigint FROM pg_stat_database WHERE datname = current_database()")
+    };
     wait::until_eq(|| scene.db.value::<i64>(&stat("numbackends")), 1);
     assert_eq!(scene.db.value::<i64>(&stat("deadlocks")), 0);
 }

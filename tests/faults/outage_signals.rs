@@ -107,7 +107,8 @@ fn retries(scene: &Scene, worker: &Worker) -> Vec<(i64, i64)> {
     let lines = worker.logged("failed");
     let ours = lines.iter().filter(|line| line["topic"] == scene.users && line["partition"] == 0);
     let time = |text: &str| DateTime::parse_from_rfc3339(text).unwrap().timestamp();
-    ours.filter_map(|line| Some((time(line["ts"].as_str()?), line["retry_in_s"].as_i64()?))).collect()
+    ours.filter_map(|line| Some((time(line["ts"].as_str()?), line["retry_in_s"].as_i64()?)))
+        .collect()
 }
 
 fn resident_kib(worker: &Worker) -> i64 {

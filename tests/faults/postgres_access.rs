@@ -16,17 +16,22 @@ fn verify_full_works_with_a_private_ca_and_a_client_certificate() {
     let postgres = with_tls("hostssl all all 127.0.0.1/32 cert");
     let scene = Scene::on_postgres(&postgres);
     let (root, client) = (&AUTHORITY.file, AUTHORITY.issue(&scene.role));
-    let options = format!("sslmode=verify-full&sslrootcert={root}&sslcert={}&sslkey={}", client.certificate, client.key);
+    let options = format!(
+        "sslmode=verify-full&sslrootcert={root}&sslcert={}&sslkey={}",
+        client.certificate, client.key
+    );
     let _worker = scene.settled(&scene.via(&format!("localhost:{}", postgres.port), &options));
     scene.assert_promise_kept();
 }
 
 #[test]
 fn each_sslmode_checks_what_it_promises() {
-    let (postgres, stranger) = (with_tls("hostssl all all 127.0.0.1/32 trust"), Authority::create());
+    let (postgres, stranger) =
+        (with_tls("hostssl all all 127.0.0.1/32 trust"), Authority::create());
     let database = postgres.database();
     database.execute("CREATE ROLE owner LOGIN SUPERUSER");
-    let (ours, theirs) = (format!("&sslrootcert={}", AUTHORITY.file), format!("&sslrootcert={}", stranger.file));
+    let (ours, theirs) =
+        (format!("&sslrootcert={}", AUTHORITY.file), format!("&sslrootcert={}", stranger.file));
     let cases = [
         ("localhost", "verify-full", ours.as_str(), None),
         ("127.0.0.1", "verify-full", &ours, Some("mismatch")),
@@ -40,7 +45,10 @@ fn each_sslmode_checks_what_it_promises() {
         ("127.0.0.1", "disable", "", Some("no encryption")),
     ];
     for (host, mode, root, refusal) in cases {
-        let url = format!("postgres://owner@{host}:{}/{}?sslmode={mode}{root}", postgres.port, database.name);
+        let url = format!(
+            "postgres://owner@{host}:{}/{}?sslmode={mode}{root}",
+            postgres.port, database.name
+        );
         let migrate = App::new().set("database-url", &url).exec(&["migrate"]);
         assert_eq!(migrate.code, Some(i32::from(refusal.is_some())), "{url}: {migrate:?}");
         assert!(migrate.stderr.contains(refusal.unwrap_or("")), "{url}: {migrate:?}");
@@ -50,7 +58,11 @@ fn each_sslmode_checks_what_it_promises() {
 /// A server certified as `localhost`, with `rule` for all but the tests' own superuser.
 fn with_tls(rule: &str) -> Postgres {
     let (mut postgres, identity) = (Postgres::stopped(), AUTHORITY.issue("localhost"));
-    for (name, path) in [("server.crt", &identity.certificate), ("server.key", &identity.key), ("ca.crt", &AUTHORITY.file)] {
+    for (name, path) in [
+        ("server.crt", &identity.certificate),
+        ("server.key", &identity.key),
+        ("ca.crt", &AUTHORITY.file),
+    ] {
         postgres.install(name, fs::read(path).unwrap());
     }
     postgres.install("pg_hba.conf", format!("host all postgres 127.0.0.1/32 trust\n{rule}"));
@@ -93,7 +105,10 @@ fn two_instances_work_through_pgbouncer_in_transaction_mode() {
     await_shared_by(&workers.each_ref());
     (0..5).for_each(|_| scene.publish_round());
     scene.assert_promise_kept();
-    assert_eq!(workers.each_ref().map(|worker| worker.metric(r#"retries_total{dependency="postgres"}"#)), [0.0; 2]);
+    assert_eq!(
+        workers.each_ref().map(|worker| worker.metric(r#"retries_total{dependency="postgres"}"#)),
+        [0.0; 2]
+    );
     for command in ["check", "status", "verify", "resync"] {
         app.exec(&[command]).succeeded();
     }
@@ -104,7 +119,9 @@ fn two_instances_work_through_pgbouncer_in_transaction_mode() {
 #[ignore = "needs Kafka: run scripts/test"]
 fn the_documented_role_can_prune_and_repair() {
     let scene = Scene::shared();
-    scene.db.execute("INSERT INTO wallet.identity_sync_inbox VALUES ('old', now() - interval '8 days')");
+    scene.db.execute(
+        "INSERT INTO wallet.identity_sync_inbox VALUES ('old', now() - interval '8 days')",
+    );
     let worker = scene.settled(&scene.app);
     worker.await_log("inbox-pruned");
     scene.db.execute("TRUNCATE wallet.user_display_replicas");

@@ -20,7 +20,7 @@ use crate::support::worker::{App, Worker};
 use crate::support::world::World;
 
 /// Of each of the two topics.
-pub const PARTITIONS: usize = 2;
+pub const PARTITIONS: usize = 3;
 
 /// Keeps every update that brought neither a newer user nor a newer agency name.
 const WITNESS: &str = "
@@ -81,7 +81,10 @@ impl<'a> Scene<'a> {
 
     /// Settings that reach this scene's database by another way.
     pub fn via(&self, hosts: &str, options: &str) -> App {
-        self.app.set("database-url", format!("postgres://{}@{hosts}/{}?{options}", self.role, self.db.name))
+        self.app.set(
+            "database-url",
+            format!("postgres://{}@{hosts}/{}?{options}", self.role, self.db.name),
+        )
     }
 
     /// From now on, looks for the database on another server.
@@ -162,7 +165,8 @@ impl<'a> Scene<'a> {
 
         let history = self.history.lock().unwrap().clone();
         let ids = |valid: bool| {
-            let events = history.iter().filter(move |event| matches!(event.body, Body::Invalid) != valid);
+            let events =
+                history.iter().filter(move |event| matches!(event.body, Body::Invalid) != valid);
             events.filter_map(|event| event.message_id.clone())
         };
         let inbox = "SELECT split_part(key, ':', 2) FROM wallet.identity_sync_inbox";
@@ -192,7 +196,11 @@ pub fn await_retry(worker: &Worker, dependency: &str, part: &str) -> Value {
 
 /// As sets, showing only the difference.
 #[track_caller]
-fn assert_same<T: Debug>(what: &str, found: impl IntoIterator<Item = T>, expected: impl IntoIterator<Item = T>) {
+fn assert_same<T: Debug>(
+    what: &str,
+    found: impl IntoIterator<Item = T>,
+    expected: impl IntoIterator<Item = T>,
+) {
     let show = |item: T| format!("{item:?}");
     let found: BTreeSet<_> = found.into_iter().map(show).collect();
     let expected: BTreeSet<_> = expected.into_iter().map(show).collect();

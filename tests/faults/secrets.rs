@@ -16,7 +16,10 @@ const MARK: &str = "pa55word";
 #[ignore = "needs Kafka: run scripts/test"]
 fn passwords_from_files_log_in_and_show_nowhere_right_or_wrong() {
     let mut postgres = Postgres::stopped();
-    postgres.install("pg_hba.conf", "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256");
+    postgres.install(
+        "pg_hba.conf",
+        "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256",
+    );
     postgres.start();
     let scene = Scene::of(World::on(secured::kafka(Version::V3), &postgres, 2));
     scene.db.execute(&format!("ALTER ROLE {} PASSWORD 'p@ss/{MARK}'", scene.role));
@@ -43,7 +46,10 @@ fn passwords_from_files_log_in_and_show_nowhere_right_or_wrong() {
     assert_discreet(&worker);
     check(&app, &["check"], 0);
 
-    let url = format!("postgres://{}:p%40ss%2F{MARK}@127.0.0.1:{}/{}\n", scene.role, postgres.port, scene.db.name);
+    let url = format!(
+        "postgres://{}:p%40ss%2F{MARK}@127.0.0.1:{}/{}\n",
+        scene.role, postgres.port, scene.db.name
+    );
     check(&App::new().set("database-url-file", files.write("url", url)), &["apply", "-"], 0);
 }
 
@@ -91,7 +97,9 @@ fn check(app: &App, args: &[&str], code: i32) {
 
 #[track_caller]
 fn assert_discreet(worker: &Worker) {
-    for text in [worker.stdout(), worker.stderr(), worker.get("/readyz").1, worker.get("/metrics").1] {
+    for text in
+        [worker.stdout(), worker.stderr(), worker.get("/readyz").1, worker.get("/metrics").1]
+    {
         assert!(!text.contains(MARK), "{text}");
     }
 }

@@ -9,7 +9,6 @@ use crate::support::worker::App;
 
 pub static AUTHORITY: LazyLock<Authority> = LazyLock::new(Authority::create);
 
-
 pub const USER: &str = "wallet";
 pub const PASSWORD: &str = "k4fka-pa55word";
 /// How long a SASL login lasts.
@@ -38,7 +37,8 @@ fn start(version: Version) -> Kafka {
         listener.name.sasl.scram-sha-256.sasl.jaas.config={security}.scram.ScramLoginModule required;
         listener.name.sasl.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;"#
     );
-    let [sha_256, sha_512] = [256, 512].map(|bits| format!("SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]"));
+    let [sha_256, sha_512] =
+        [256, 512].map(|bits| format!("SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]"));
     let options = Options {
         listeners: &[("TLS", "SSL"), ("MUTUAL", "SSL"), ("SASL", "SASL_SSL")],
         properties: &properties,
@@ -54,5 +54,7 @@ pub fn over_tls(app: &App, kafka: &Kafka, listener: &str) -> App {
 
 /// All but the password.
 pub fn over_sasl(app: &App, kafka: &Kafka, mechanism: &str) -> App {
-    over_tls(app, kafka, "SASL").set("kafka-sasl-mechanism", mechanism).set("kafka-sasl-username", USER)
+    over_tls(app, kafka, "SASL")
+        .set("kafka-sasl-mechanism", mechanism)
+        .set("kafka-sasl-username", USER)
 }

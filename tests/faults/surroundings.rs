@@ -72,11 +72,16 @@ fn slow_silent_and_oversized_requests_do_not_block_health_checks() {
     dripping.set_nonblocking(true).unwrap();
     assert_eq!(dripping.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::WouldBlock);
 
-    wait::until("the worker to hang up on a byte now and then", || dripping.write_all(b"x").is_err());
+    wait::until("the worker to hang up on a byte now and then", || {
+        dripping.write_all(b"x").is_err()
+    });
     for mut socket in others {
         let mut reply = String::new();
         let ending = socket.read_to_string(&mut reply).map_err(|error| error.kind());
-        assert!(ending != Err(io::ErrorKind::WouldBlock) && !reply.contains(" 200 "), "{ending:?} {reply}");
+        assert!(
+            ending != Err(io::ErrorKind::WouldBlock) && !reply.contains(" 200 "),
+            "{ending:?} {reply}"
+        );
     }
     scene.publish_round();
     scene.assert_promise_kept();

@@ -30,13 +30,21 @@ fn a_record_too_large_for_a_dead_letter_gets_one_without_its_original() {
     scene.kafka.delete_topic(&scene.dlq);
     scene.kafka.create_topic_with(&scene.dlq, 1, &[("max.message.bytes", "4096")]);
     let large = invalid(Source::User, 2).header("padding", &"x".repeat(50_000));
-    scene.publish_with(&["-p", "0"], &[invalid(Source::User, 1), large, invalid(Source::User, 3), user(4, 1)]);
+    scene.publish_with(
+        &["-p", "0"],
+        &[invalid(Source::User, 1), large, invalid(Source::User, 3), user(4, 1)],
+    );
     let _worker = scene.app.spawn();
     scene.assert_promise_kept();
 
     let letters = scene.dead_letters();
-    let shapes = letters.iter().map(|it| json!([it["offset"], it["original_omitted"], it["original"].is_null()]));
-    assert_eq!(json!(shapes.collect::<Vec<_>>()), json!([[0, false, false], [1, true, true], [2, false, false]]));
+    let shapes = letters
+        .iter()
+        .map(|it| json!([it["offset"], it["original_omitted"], it["original"].is_null()]));
+    assert_eq!(
+        json!(shapes.collect::<Vec<_>>()),
+        json!([[0, false, false], [1, true, true], [2, false, false]])
+    );
 }
 
 #[test]

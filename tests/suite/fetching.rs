@@ -22,7 +22,8 @@ on_both_brokers! {
     committed_transactions_apply_and_aborted_ones_never,
     a_compacted_topic_is_read_across_its_gaps,
     metadata_in_headers_is_honoured,
-    a_header_that_saves_a_record_from_the_dead_letters_is_seen_late_in_a_plain_log,
+    a_producer_that_takes_to_headers_is_noticed,
+    a_header_that_saves_a_record_from_the_dead_letters_is_seen_amid_plain_records,
     pinned_to_wire_it_reads_with_wire,
 }
 
@@ -127,14 +128,22 @@ fn metadata_in_headers_is_honoured(version: Version) {
     assert_eq!(fetchers(&world, &worker), ["wire"]);
 }
 
-fn a_header_that_saves_a_record_from_the_dead_letters_is_seen_late_in_a_plain_log(
-    version: Version,
-) {
+fn a_producer_that_takes_to_headers_is_noticed(version: Version) {
     let world = World::new(version);
     let worker = world.app.spawn();
     world.deliver(&[user(1, 1)]);
+    world.deliver(&[user(2, 1).header("EventType", "pin.identity.user-blocked")]);
+    assert_eq!(user_ids(&world), [1]);
+    worker.await_metric("ignored_total", 1);
+}
+
+fn a_header_that_saves_a_record_from_the_dead_letters_is_seen_amid_plain_records(version: Version) {
+    let world = World::new(version);
     let blocked = raw(Source::User, 1, json!({"UserId": guid(1)}).to_string());
-    world.deliver(&[blocked.header("EventType", "pin.identity.user-blocked"), user(2, 1)]);
+    let blocked = blocked.header("EventType", "pin.identity.user-blocked");
+    world.publish(&[user(1, 1), blocked, user(2, 1)]);
+    let worker = world.app.spawn();
+    world.await_drained();
     assert_eq!(user_ids(&world), [1, 2]);
     assert_eq!(world.dead_letters().len(), 0);
     worker.await_metric("ignored_total", 1);

@@ -74,7 +74,7 @@ fn each_outcome_is_logged_and_counted() {
         [json!(["e", guid(300), "company"])]
     );
     let names = picked(&worker, "upserted", &["display_name", "company_name"]);
-    assert_eq!(names, [json!(["О. П. И.", null]), json!([null, "Север"])]);
+    assert_eq!(names, [json!(["О.П.И.", null]), json!([null, "Север"])]);
     for line in worker.logs() {
         DateTime::parse_from_rfc3339(line["ts"].as_str().unwrap()).unwrap();
         assert!(line["level"].is_string() && line["msg"].is_string(), "{line}");

@@ -66,7 +66,10 @@ impl App {
     /// Writes the events with `apply`, and returns the outcome of each.
     #[track_caller]
     pub fn apply(&self, events: &[Event]) -> Vec<String> {
-        let applied = self.feed(&["apply", "-", "--outcomes"], record_file(events)).succeeded();
+        // A record file has the default topic names.
+        let mut app = self.clone();
+        app.variables.retain(|name, _| !name.ends_with("_TOPIC"));
+        let applied = app.feed(&["apply", "-", "--outcomes"], record_file(events)).succeeded();
         let lines = applied.json_lines();
         lines.iter().filter_map(|line| line["outcome"].as_str()).map(String::from).collect()
     }

@@ -96,11 +96,14 @@ impl<'a> World<'a> {
     #[track_caller]
     pub fn await_drained(&self) {
         for topic in [&self.users, &self.companies] {
-            let committed = || {
+            // The ends are read anew, for a transaction's marker comes after its producer is done.
+            let lags = || {
                 let offsets = self.kafka.group_offsets(&self.group, topic);
-                (topic, offsets.into_iter().map(|offset| offset.unwrap_or(0)).collect::<Vec<_>>())
+                let pairs = self.kafka.end_offsets(topic).into_iter().zip(offsets);
+                let lags = pairs.map(|(end, offset)| end - offset.unwrap_or(0));
+                (topic, lags.filter(|lag| *lag != 0).collect::<Vec<_>>())
             };
-            wait::until_eq(committed, (topic, self.kafka.end_offsets(topic)));
+            wait::until_eq(lags, (topic, Vec::new()));
         }
     }
 

@@ -78,8 +78,8 @@ fn a_missing_schema_and_missing_topics_come_with_their_remedies() {
     let world = World::bare(Kafka::shared(Version::V3), Postgres::shared());
     check(&world.app)
         .says("schema", "failed", &["wallet-identity-sync migrate"])
-        .says(&format!("topic {}", world.users), "failed", &["WALLET_SYNC_USERS_TOPIC"])
-        .says(&format!("topic {}", world.companies), "failed", &["WALLET_SYNC_COMPANIES_TOPIC"])
+        .says(&format!("topic {}", world.users), "failed", &["create", "_TOPIC"])
+        .says(&format!("topic {}", world.companies), "failed", &["create", "_TOPIC"])
         .says("dead letters", "failed", &[&world.dlq, "create"]);
 }
 
@@ -149,7 +149,7 @@ fn each_partition_gets_its_fetcher_and_the_reason() {
 fn a_pinned_fetcher_that_cannot_work_fails() {
     let world = World::new(Version::V4);
     let partition = format!("partition {}[0]", world.users);
-    check(&world.app).says(&partition, "ok", &["wire", "Fetch v0"]);
+    check(&world.app).says(&partition, "ok", &["wire", "Fetch version 0"]);
     let pinned = world.app.set("kafka-fetcher", "kafka");
     check(&pinned).says(&partition, "failed", &["WALLET_SYNC_KAFKA_FETCHER"]);
 }

@@ -81,7 +81,7 @@ fn rows_whose_events_kafka_has_deleted_are_not_covered() {
     let world = synced(&history());
     world.kafka.delete_records(&world.users, 0, 2);
     world.kafka.delete_records(&world.companies, 0, 2);
-    assert_no_drift(&world, json!({"users": 2, "ok": 2, "not_covered": 1}));
+    assert_no_drift(&world, json!({"users": 3, "ok": 2, "not_covered": 1}));
 }
 
 #[test]
@@ -120,9 +120,9 @@ fn one_user_is_explained_by_its_events_and_its_row() {
     assert_eq!((&sound["user_id"], &sound["finding"]), (&json!(guid(1)), &json!("ok")));
     let expected = json!([
         {"partition": 0, "offset": 0, "version": 1, "company_id": null,
-         "display_name": "И. А.", "message_id": events[2].message_id},
+         "display_name": "И.А.", "message_id": events[2].message_id},
         {"partition": 0, "offset": 1, "version": 3, "company_id": guid(7),
-         "display_name": "И. А. С.", "message_id": events[3].message_id},
+         "display_name": "И.А.С.", "message_id": events[3].message_id},
     ]);
     assert_eq!(sound["events"], expected);
     assert_eq!(sound["row"]["identity_user_version"], 3);

@@ -87,8 +87,9 @@ fn fetch(
         let (key, value) = (present(message.key), present(message.value).into());
         records.push(Record { offset, key, value, ..Record::default() });
     }
+    let last_offset = records.last().map(|record| record.offset);
     let entries = Box::new(records.into_iter().map(|record| Ok(Entry::Record(record))));
-    Ok(Fetch { entries, end, obstacle: None })
+    Ok(Fetch { entries, end, obstacle: None, last_offset })
 }
 
 fn failed(cause: impl ToString) -> Obstacle {

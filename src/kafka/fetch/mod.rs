@@ -35,6 +35,8 @@ struct Fetch {
     end: i64,
     /// What the first batch holds that the `kafka` crate could not read.
     obstacle: Option<Obstacle>,
+    /// That of the last entry, where it is known without reading them.
+    last_offset: Option<i64>,
 }
 
 /// Lazy, so that a compressed batch is never held inflated.

@@ -172,14 +172,12 @@ impl Reader {
                 {
                     return Ok(fetch);
                 }
-                // The crate knows neither topic ids nor transactions, so wire vouches for both.
                 Ok(fetch) => {
                     *vouched_at = Instant::now();
-                    self.leader.confirm_topic()?;
-                    if !self.leader.has_transactional_producer()? {
-                        return Ok(fetch);
+                    match self.vouch(fetch.last_offset)? {
+                        Some(obstacle) => obstacle,
+                        None => return Ok(fetch),
                     }
-                    Obstacle::Transactions
                 }
                 // Wire goes first: if it fails too, the trouble is not the crate's.
                 Err(obstacle) => {
@@ -191,6 +189,17 @@ impl Reader {
         };
         self.hand_over(obstacle)?;
         self.fetch(max_bytes)
+    }
+
+    /// The crate sees no topic ids, transactions or headers, so wire checks each of its replies.
+    /// A producer that takes to headers keeps to them, and so the newest batch tells.
+    fn vouch(&mut self, newest_offset: Option<i64>) -> Result<Option<Obstacle>, Error> {
+        self.leader.confirm_topic()?;
+        if self.leader.has_transactional_producer()? {
+            return Ok(Some(Obstacle::Transactions));
+        }
+        let Some(offset) = newest_offset else { return Ok(None) };
+        Ok(self.leader.fetch(offset, 1)?.obstacle)
     }
 
     /// What rules the crate out before a record is read.

@@ -39,6 +39,7 @@ impl Fetcher for Leader {
                 entries: Box::new(std::iter::empty()),
                 end: self.offsets()?.end,
                 obstacle: None,
+                last_offset: None,
             });
         };
         self.resource.check(found.error_code)?;
@@ -50,6 +51,7 @@ impl Fetcher for Leader {
             obstacle: batches.obstacle(),
             entries: Box::new(batches),
             end: found.last_stable_offset,
+            last_offset: None,
         })
     }
 }
