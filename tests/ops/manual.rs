@@ -21,6 +21,25 @@ fn every_variable_in_the_example_settings_and_the_runbook_exists() {
 }
 
 #[test]
+fn the_page_of_settings_has_every_variable_with_its_default() {
+    let help = App::new().exec(&["run", "--help"]).succeeded().stdout;
+    let name_and_default = |entry: &str| {
+        let (entry, name) = (entry.split("\n      --").next()?, entry.split(']').next()?);
+        let default = entry.split_once("[default: ").and_then(|(_, rest)| rest.split(']').next());
+        Some((name.to_owned(), default.map(String::from)))
+    };
+    let known: BTreeSet<_> = help.split("[env: ").skip(1).filter_map(name_and_default).collect();
+
+    let name_and_default = |row: &str| {
+        let (name, rest) = row.strip_prefix("| `")?.split_once("` | ")?;
+        let default = rest.strip_prefix('`').and_then(|rest| rest.split('`').next());
+        Some((name.to_owned(), default.map(String::from)))
+    };
+    let page = read("docs/settings.md");
+    assert_eq!(page.lines().filter_map(name_and_default).collect::<BTreeSet<_>>(), known);
+}
+
+#[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn the_table_of_metrics_is_what_the_worker_exports() {
     let world = World::new(Version::V3);
