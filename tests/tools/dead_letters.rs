@@ -20,8 +20,9 @@ fn misread() -> World<'static> {
     world
 }
 
+/// The letters of two topics are in no set order, and only `remember` does not mind.
 fn redrive(world: &World) -> Value {
-    counts(&tool(world, &["dlq", "redrive"]).succeeded())
+    counts(&tool(world, &["dlq", "redrive", "--company-names", "remember"]).succeeded())
 }
 
 #[test]
