@@ -9,15 +9,19 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use serde::Serialize;
 
 use super::output;
+use super::parallel::{self, THREADS};
 use super::scan::Scan;
-use crate::decode::{self, Verdict};
+use crate::decode::{self, Decoded, Verdict};
 use crate::postgres::Database;
 use crate::record::Source;
 use crate::replica::audit::{self, Finding, Latest};
 use crate::replica::{
-    CompanyId, CompanyNames, CompanySnapshot, Event, Row, Snapshot, UserId, UserSnapshot, Version,
+    CompanyId, CompanyNames, CompanySnapshot, MessageId, Row, Snapshot, UserId, UserSnapshot,
+    Version,
 };
 use crate::settings::ToolSettings;
+
+const CHUNK_EVENTS: usize = 1_000;
 
 pub struct Audit {
     pub database: Database,
@@ -26,9 +30,13 @@ pub struct Audit {
     company_names: CompanyNames,
 }
 
-pub struct Place {
+/// An event, and where it lies in its topic.
+pub struct Published {
     pub partition: i32,
     pub offset: i64,
+    pub is_in_flight: bool,
+    pub message_id: Option<MessageId>,
+    pub snapshot: Snapshot,
 }
 
 pub struct Judgement {
@@ -55,32 +63,42 @@ impl Audit {
     /// Folds the events that `keep` agrees to.
     pub fn read(
         settings: &ToolSettings,
-        mut keep: impl FnMut(&Event, Place) -> bool,
+        mut keep: impl FnMut(&Published) -> bool,
     ) -> anyhow::Result<Audit> {
         settings.topics.check()?;
-        let (database, cluster) = (settings.database.database(1)?, settings.kafka.cluster()?);
+        let (database, cluster) = (settings.database.database(THREADS)?, settings.kafka.cluster()?);
         database.check_schema()?;
         let (names, company_names) = (settings.metadata.names(), settings.apply.company_names);
-        let mut audit =
-            Audit { database, users: BTreeMap::new(), companies: BTreeMap::new(), company_names };
+        let mut audit = Audit {
+            database: database.clone(),
+            users: BTreeMap::new(),
+            companies: BTreeMap::new(),
+            company_names,
+        };
         for source in Source::BOTH {
             let scans = Scan::of_topic(&cluster, settings.topics.name(source))?;
             let progress =
                 output::progress("Reading the topics", scans.iter().map(Scan::length).sum());
-            for mut scan in scans {
-                let position = scan.stored_position(&audit.database)?.unwrap_or(0);
+            let read = |mut scan: Scan, hand_in: &mut dyn FnMut(Vec<Published>)| {
+                let position = scan.stored_position(&database)?.unwrap_or(0);
+                let mut chunk = Vec::new();
                 while let Some(record) = scan.next(&progress)? {
-                    let decoded = decode::decode(&names, source, &record);
-                    let Verdict::Upsert(snapshot) = decoded.verdict else { continue };
-                    let event = Event { message_id: decoded.message_id, snapshot };
-                    if keep(
-                        &event,
-                        Place { partition: scan.partition.index, offset: record.offset },
-                    ) {
-                        audit.fold(event.snapshot, record.offset >= position);
+                    let Decoded { verdict, message_id, .. } =
+                        decode::decode(&names, source, &record);
+                    let Verdict::Upsert(snapshot) = verdict else { continue };
+                    let (partition, offset) = (scan.partition.index, record.offset);
+                    let is_in_flight = offset >= position;
+                    chunk.push(Published { partition, offset, is_in_flight, message_id, snapshot });
+                    if chunk.len() == CHUNK_EVENTS {
+                        hand_in(std::mem::take(&mut chunk));
                     }
                 }
-            }
+                hand_in(chunk);
+                Ok(())
+            };
+            parallel::run(scans, read, |chunk| {
+                chunk.into_iter().filter(&mut keep).for_each(|event| audit.fold(event));
+            })?;
         }
         Ok(audit)
     }
@@ -120,7 +138,7 @@ impl Audit {
         Judgement { user, own: audit::user(row, self.users.get(&user)), agency }
     }
 
-    fn fold(&mut self, snapshot: Snapshot, is_in_flight: bool) {
+    fn fold(&mut self, Published { snapshot, is_in_flight, .. }: Published) {
         /// Of two with one version the first stands, as it does for the worker.
         fn keep_highest<K: Ord, T>(
             entry: Entry<'_, K, Latest<T>>,

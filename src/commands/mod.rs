@@ -7,6 +7,7 @@ mod counts;
 mod decode;
 mod dlq;
 mod output;
+mod parallel;
 mod record_file;
 mod resync;
 mod run;

@@ -1,15 +1,17 @@
 //! `resync`: writes the latest snapshots over the rows that disagree with them.
 
 use std::collections::BTreeSet;
+use std::slice::Chunks;
 
 use serde::Serialize;
 
-use super::audit::{Audit, Tally};
+use super::audit::{Audit, Judgement, Tally};
 use super::counts::Counts;
 use super::output::{self, Format};
+use super::parallel;
 use crate::postgres::{Batch, Database};
 use crate::replica::audit::Finding;
-use crate::replica::{Event, Rules, Snapshot};
+use crate::replica::{CompanyId, CompanyNames, Event, Rules, Snapshot, UserSnapshot};
 use crate::settings::ToolSettings;
 
 /// A company is as many rows as it has agents, and the workers wait while a batch is written.
@@ -37,20 +39,23 @@ struct Report {
     companies_repaired: u64,
 }
 
+/// The snapshots to write.
+#[derive(Default)]
+struct Repairs<'a> {
+    /// Users whose row is missing or older, which the workers' own rules will mend.
+    outdated: Vec<&'a UserSnapshot>,
+    /// Users whose row is wrong at the right version.
+    damaged: Vec<&'a UserSnapshot>,
+    misnamed: BTreeSet<CompanyId>,
+}
+
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let audit = Audit::read(&args.settings, |_, _| true)?;
-    let (mut users, mut misnamed) = (Vec::new(), BTreeSet::new());
-    let Tally { missing, behind, different, names_withheld, .. } = audit.walk(|judgement| {
-        if judgement.own.is_drift() {
-            users.extend(audit.users.get(&judgement.user).map(|latest| &latest.snapshot));
-        }
-        let needs_name = |finding: Finding| finding.is_drift() || finding == Finding::NameWithheld;
-        misnamed
-            .extend(judgement.agency.filter(|(_, finding)| needs_name(*finding)).map(|(id, _)| id));
-    })?;
-    let dry_run = args.dry_run;
+    let audit = Audit::read(&args.settings, |_| true)?;
+    let mut repairs = Repairs::default();
+    let Tally { missing, behind, different, names_withheld, .. } =
+        audit.walk(|judgement| repairs.note(&audit, judgement))?;
     let mut report = Report {
-        dry_run,
+        dry_run: args.dry_run,
         missing,
         behind,
         different,
@@ -58,45 +63,77 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         users_repaired: 0,
         companies_repaired: 0,
     };
-    if !dry_run {
-        // Companies first, so that a repaired agent joins an agency whose name is already right.
-        let mut joined: BTreeSet<_> = users.iter().filter_map(|user| user.company).collect();
-        joined.extend(&misnamed);
-        let companies: Vec<_> =
-            joined.iter().filter_map(|id| Some(&audit.companies.get(id)?.snapshot)).collect();
-        repair(
-            &audit.database,
-            "Repairing companies",
-            &companies,
-            COMPANIES_PER_BATCH,
-            Snapshot::Company,
-        )?;
-        report.companies_repaired = misnamed.len() as u64;
-        let batch_size = args.settings.apply.batch_size;
-        report.users_repaired =
-            repair(&audit.database, "Repairing users", &users, batch_size, Snapshot::User)?
-                .upserted;
+    if !args.dry_run {
+        report.companies_repaired = repairs.misnamed.len() as u64;
+        report.users_repaired = repairs.write(&audit, args.settings.apply.batch_size)?;
     }
     args.format.print(&report)
 }
 
-fn repair<T: Clone>(
-    database: &Database,
-    task: &'static str,
-    snapshots: &[&T],
-    batch_size: usize,
-    wrap: fn(T) -> Snapshot,
-) -> anyhow::Result<Counts> {
-    let progress = output::progress(task, snapshots.len() as u64);
-    let mut counts = Counts::default();
-    for chunk in snapshots.chunks(batch_size) {
-        // Without message ids, so the inbox neither stops them nor learns of them.
-        let events = chunk
-            .iter()
-            .map(|&it| Event { message_id: None, snapshot: wrap(it.clone()) })
-            .collect();
-        counts.add(&database.apply(&Batch { events, rules: Rules::Repair, step: None })?.outcomes);
-        progress.inc(chunk.len() as u64);
+impl<'a> Repairs<'a> {
+    fn note(&mut self, audit: &'a Audit, judgement: &Judgement) {
+        let snapshot = || audit.users.get(&judgement.user).map(|latest| &latest.snapshot);
+        match judgement.own {
+            Finding::Missing | Finding::Behind(_) => self.outdated.extend(snapshot()),
+            Finding::Different(_) => self.damaged.extend(snapshot()),
+            _ => {}
+        }
+        if let Some((company, finding)) = judgement.agency
+            && (finding.is_drift() || finding == Finding::NameWithheld)
+        {
+            self.misnamed.insert(company);
+        }
     }
-    Ok(counts)
+
+    /// Returns how many users' rows changed.
+    fn write(mut self, audit: &Audit, batch_size: usize) -> anyhow::Result<u64> {
+        // Companies first, so that a repaired agent joins an agency whose name is already right.
+        let mut ids = self.misnamed;
+        ids.extend(self.outdated.iter().chain(&self.damaged).filter_map(|user| user.company));
+        let companies: Vec<_> =
+            ids.iter().filter_map(|id| Some(&audit.companies.get(id)?.snapshot)).collect();
+        let database = &audit.database;
+        write(database, companies.chunks(COMPANIES_PER_BATCH), Snapshot::Company, Rules::Repair)?;
+
+        // Agency by agency, so that each name is looked up once.
+        self.outdated.sort_by_cached_key(|user| user.company);
+        let as_a_worker = Rules::Consume(CompanyNames::Remember);
+        Ok(write(database, self.damaged.chunks(batch_size), Snapshot::User, Rules::Repair)?
+            + write(database, self.outdated.chunks(batch_size), Snapshot::User, as_a_worker)?)
+    }
+}
+
+/// Returns how many snapshots changed something.
+fn write<T: Clone + Sync>(
+    database: &Database,
+    chunks: Chunks<'_, &T>,
+    wrap: fn(T) -> Snapshot,
+    rules: Rules,
+) -> anyhow::Result<u64> {
+    let progress = output::progress("Repairing", chunks.clone().flatten().count() as u64);
+    let apply = |chunk: &[&T]| {
+        // Without message ids, so the inbox neither stops them nor learns of them.
+        let event = |&it: &&T| Event { message_id: None, snapshot: wrap(it.clone()) };
+        let applied = database.apply(&Batch {
+            events: chunk.iter().map(event).collect(),
+            rules,
+            step: None,
+        })?;
+        progress.inc(chunk.len() as u64);
+        anyhow::Ok(applied.outcomes)
+    };
+    let mut counts = Counts::default();
+    if rules == Rules::Repair {
+        // These hold the lock alone. One at a time, they let the workers in between.
+        chunks
+            .into_iter()
+            .try_for_each(|chunk| apply(chunk).map(|outcomes| counts.add(&outcomes)))?;
+    } else {
+        parallel::run(
+            chunks.collect(),
+            |chunk, hand_in| apply(chunk).map(hand_in),
+            |outcomes| counts.add(&outcomes),
+        )?;
+    }
+    Ok(counts.upserted)
 }

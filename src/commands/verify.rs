@@ -86,7 +86,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
 fn survey(args: &Args) -> anyhow::Result<bool> {
     let mut drift = Vec::new();
-    let tally = Audit::read(&args.settings, |_, _| true)?.walk(|judgement| {
+    let tally = Audit::read(&args.settings, |_| true)?.walk(|judgement| {
         let finding = judgement.finding();
         if finding.is_drift() && drift.len() < args.limit {
             drift.push(Drift {
@@ -103,11 +103,11 @@ fn survey(args: &Args) -> anyhow::Result<bool> {
 
 fn explain(args: &Args, user_id: UserId) -> anyhow::Result<bool> {
     let mut events = Vec::new();
-    let audit = Audit::read(&args.settings, |event, place| match &event.snapshot {
+    let audit = Audit::read(&args.settings, |event| match &event.snapshot {
         Snapshot::User(user) if user.id == user_id => {
             events.push(ShownEvent {
-                partition: place.partition,
-                offset: place.offset,
+                partition: event.partition,
+                offset: event.offset,
                 version: user.version,
                 company_id: user.company,
                 display_name: user.display_name.to_string(),
@@ -118,6 +118,7 @@ fn explain(args: &Args, user_id: UserId) -> anyhow::Result<bool> {
         Snapshot::User(_) => false,
         Snapshot::Company(_) => true,
     })?;
+    events.sort_by_key(|event| event.partition);
     let row = audit.database.row(user_id)?;
     let finding = audit.judge(user_id, row.as_ref()).finding();
     let row = row.map(|row| ShownRow {

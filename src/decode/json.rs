@@ -115,7 +115,7 @@ impl<'a> Json<'a> {
 
 /// serde_json does not limit the depth of what it skips.
 fn is_too_deep(text: &str) -> bool {
-    if text.bytes().filter(|byte| matches!(byte, b'{' | b'[')).count() <= MAX_DEPTH {
+    if memchr::memchr2_iter(b'{', b'[', text.as_bytes()).nth(MAX_DEPTH).is_none() {
         return false;
     }
     let (mut depth, mut in_string) = (0usize, false);

@@ -74,7 +74,8 @@ fn cut<'a>(
     chars: usize,
     alterations: &mut Vec<Alteration>,
 ) -> &'a str {
-    let Some((end, _)) = text.char_indices().nth(chars) else { return text };
+    let end = (text.len() > chars).then(|| text.char_indices().nth(chars)).flatten();
+    let Some((end, _)) = end else { return text };
     alterations.push(Alteration::Cut { field, chars });
     &text[..end]
 }

@@ -2,6 +2,7 @@
 
 use postgres::Client;
 
+use super::novelty::Novelty;
 use super::transaction::Lock;
 use super::{Database, Error, Step, companies, inbox, positions, users};
 use crate::record::Source;
@@ -34,15 +35,18 @@ impl Database {
         // A repair changes rows without moving their guards, so no other writer could detect it.
         let lock =
             if renames || batch.rules == Rules::Repair { Lock::Exclusive } else { Lock::Shared };
-        self.write(lock, |client| apply(client, batch))
+        self.write(lock, |client| {
+            apply(client, batch, &self.novelty).inspect_err(|_| self.novelty.forget())
+        })
     }
 }
 
-fn apply(client: &mut Client, batch: &Batch) -> Result<Applied, Error> {
+fn apply(client: &mut Client, batch: &Batch, novelty: &Novelty) -> Result<Applied, Error> {
     if let Some(step) = &batch.step {
         positions::advance(client, step)?;
     }
-    let processed = inbox::enter(client, &replica::inbox::ids(&batch.events))?;
+    let processed =
+        inbox::enter(client, &replica::inbox::ids(&batch.events), &novelty.message_ids)?;
     let duplicates = replica::inbox::duplicates(&batch.events, &processed);
     let fresh: Vec<&Snapshot> = std::iter::zip(&batch.events, &duplicates)
         .filter_map(|(event, duplicate)| (!duplicate).then_some(&event.snapshot))
@@ -58,7 +62,9 @@ fn apply(client: &mut Client, batch: &Batch) -> Result<Applied, Error> {
             }
         }
         match run[0].source() {
-            Source::User => users::apply(client, &user_run, batch.rules, &mut applied)?,
+            Source::User => {
+                users::apply(client, &user_run, batch.rules, &novelty.users, &mut applied)?
+            }
             Source::Company => companies::apply(client, &company_run, batch.rules, &mut applied)?,
         }
     }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use postgres::Client;
 use postgres::types::{ToSql, Type};
 
+use super::names::name_at;
 use super::{Applied, Error};
 use crate::replica::companies::{self, Agents, Plan, Stored};
 use crate::replica::{AgencyName, CompanyId, CompanySnapshot, Rules, Version};
@@ -21,13 +22,6 @@ pub fn apply(
     Ok(())
 }
 
-/// A name in column `index` and its guard in the next.
-pub fn name_at(row: &postgres::Row, index: usize) -> Result<Option<AgencyName>, Error> {
-    let name: Option<String> = row.try_get(index)?;
-    let guard = row.try_get::<_, Option<i64>>(index + 1)?.map(Version);
-    Ok(name.map(|name| AgencyName { guard, name }))
-}
-
 fn read(
     client: &mut Client,
     snapshots: &[&CompanySnapshot],
@@ -37,7 +31,8 @@ fn read(
                newest.company_name, newest.identity_company_version,
                oldest.found, oldest.identity_company_version
         FROM unnest($1) AS company (id)
-        LEFT JOIN wallet.identity_sync_companies remembered ON remembered.company_id = company.id
+        LEFT JOIN wallet.identity_sync_companies remembered
+            ON remembered.company_id = company.id AND remembered.company_id = ANY ($1)
         LEFT JOIN LATERAL (
             SELECT company_name, identity_company_version FROM wallet.user_display_replicas
             WHERE company_id = company.id AND company_name IS NOT NULL

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use postgres::Client;
-use postgres::binary_copy::BinaryCopyInWriter;
 use postgres::types::Type;
 
-use super::{Database, Error};
+use super::novelty::Streak;
+use super::{Database, Error, copy};
 use crate::replica::MessageId;
 
 /// The spec's key, whatever the consumer group is called.
@@ -15,27 +15,29 @@ const KEY_PREFIX: &str = "wallet-identity-users:";
 /// Small enough that no writer notices.
 const PRUNE_STEP: i64 = 5_000;
 
-/// Enters the ids and returns those that were there already.
-pub fn enter<'a>(client: &mut Client, ids: &[&'a MessageId]) -> Result<Vec<&'a MessageId>, Error> {
+/// Enters the ids, which are distinct, and returns those that were there already.
+pub fn enter<'a>(
+    client: &mut Client,
+    ids: &[&'a MessageId],
+    streak: &Streak,
+) -> Result<Vec<&'a MessageId>, Error> {
+    const ENTER: &str = "
+        INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($1)
+        ON CONFLICT DO NOTHING RETURNING key";
     if ids.is_empty() {
         return Ok(Vec::new());
     }
     let keys: Vec<String> = ids.iter().map(|id| [KEY_PREFIX, &id.0].concat()).collect();
-    let rows = client.query_typed(
-        "SELECT key FROM wallet.identity_sync_inbox WHERE key = ANY ($1)",
-        &[(&keys, Type::TEXT_ARRAY)],
-    )?;
-    let found = rows.iter().map(|row| row.try_get(0)).collect::<Result<HashSet<&str>, _>>()?;
-
-    if found.len() < keys.len() {
-        let copy = client.copy_in("COPY wallet.identity_sync_inbox (key) FROM STDIN BINARY")?;
-        let mut copy = BinaryCopyInWriter::new(copy, &[Type::TEXT]);
-        for key in keys.iter().filter(|key| !found.contains(key.as_str())) {
-            copy.write(&[key])?;
-        }
-        copy.finish()?;
+    if streak.expects_new(keys.len()) {
+        let mut rows = copy::Rows::new();
+        keys.iter().for_each(|key| rows.push(&[Some(key.as_bytes())]));
+        rows.copy_to(client, "wallet.identity_sync_inbox (key)")?;
+        return Ok(Vec::new());
     }
-    let processed = std::iter::zip(ids, &keys).filter(|(_, key)| found.contains(key.as_str()));
+    let rows = client.query_typed(ENTER, &[(&keys, Type::TEXT_ARRAY)])?;
+    streak.record(keys.len(), keys.len() - rows.len());
+    let entered = rows.iter().map(|row| row.try_get(0)).collect::<Result<HashSet<&str>, _>>()?;
+    let processed = std::iter::zip(ids, &keys).filter(|(_, key)| !entered.contains(key.as_str()));
     Ok(processed.map(|(id, _)| *id).collect())
 }
 

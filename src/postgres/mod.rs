@@ -5,10 +5,13 @@
 
 mod apply;
 mod companies;
+mod copy;
 mod error;
 mod inbox;
 mod inspect;
 mod migrations;
+mod names;
+mod novelty;
 mod pool;
 mod positions;
 mod target;

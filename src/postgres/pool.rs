@@ -1,5 +1,6 @@
 //! The r2d2 pool of connections to the primary.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use postgres::Client;
@@ -7,6 +8,7 @@ use r2d2::{ManageConnection, NopErrorHandler, Pool};
 use r2d2_postgres::PostgresConnectionManager;
 
 use super::error::{Error, describe};
+use super::novelty::Novelty;
 use super::target::{Server, Target};
 use super::tether::{State, Tether};
 
@@ -21,6 +23,7 @@ pub struct Database {
     pool: Pool<Manager>,
     /// The longest a statement may run.
     pub(super) timeout: Duration,
+    pub(super) novelty: Arc<Novelty>,
 }
 
 impl Database {
@@ -37,7 +40,7 @@ impl Database {
             .test_on_check_out(true)
             .error_handler(Box::new(NopErrorHandler))
             .build_unchecked(Manager { target, patience });
-        Database { pool, timeout }
+        Database { pool, timeout, novelty: Arc::default() }
     }
 
     /// Lends `work` a connection, and cuts it if the server is silent for longer than `timeout`.

@@ -2,14 +2,12 @@
 
 use std::collections::HashMap;
 
-use chrono::{DateTime, Utc};
 use postgres::Client;
-use postgres::binary_copy::BinaryCopyInWriter;
 use postgres::types::Type;
 
-use super::companies::name_at;
-use super::{Applied, Error};
-use crate::replica::users::{self, KnownNames, Question, Replaces};
+use super::novelty::Streak;
+use super::{Applied, Error, copy, names};
+use crate::replica::users::{self, Replaces};
 use crate::replica::{Agency, CompanyId, DisplayName, Row, Rules, UserId, UserSnapshot, Version};
 
 /// What [`row_from`] reads, in its order.
@@ -26,11 +24,16 @@ pub fn apply(
     client: &mut Client,
     snapshots: &[&UserSnapshot],
     rules: Rules,
+    streak: &Streak,
     applied: &mut Applied,
 ) -> Result<(), Error> {
-    let stored = read_rows(client, snapshots.iter().map(|snapshot| snapshot.id))?;
+    let mut stored = HashMap::new();
+    if !streak.expects_new(snapshots.len()) {
+        stored = read_rows(client, snapshots.iter().map(|snapshot| snapshot.id))?;
+        streak.record(snapshots.len(), stored.len());
+    }
     let question = users::question(snapshots, &stored);
-    let known = read_names(client, &question)?;
+    let known = names::read(client, &question, rules)?;
     let plan = users::plan(snapshots, &stored, &question.movers, &known, rules);
 
     let (mut new, mut changed) = (Vec::new(), Vec::new());
@@ -71,63 +74,33 @@ pub fn row_from(found: &postgres::Row) -> Result<(UserId, Row), Error> {
     Ok((UserId(found.try_get(0)?), row))
 }
 
-fn read_names(
-    client: &mut Client,
-    question: &Question,
-) -> Result<HashMap<CompanyId, KnownNames>, Error> {
-    const NAMES: &str = "
-        SELECT joined.id, sibling.company_name, sibling.identity_company_version,
-               remembered.name, remembered.version
-        FROM unnest($1) AS joined (id)
-        LEFT JOIN wallet.identity_sync_companies remembered ON remembered.company_id = joined.id
-        LEFT JOIN LATERAL (
-            SELECT company_name, identity_company_version FROM wallet.user_display_replicas
-            WHERE company_id = joined.id AND company_name IS NOT NULL AND user_id <> ALL ($2)
-            ORDER BY identity_company_version DESC NULLS LAST LIMIT 1
-        ) sibling ON true";
-    if question.joined.is_empty() {
-        return Ok(HashMap::new());
-    }
-    let joined: Vec<_> = question.joined.iter().map(|company| company.0).collect();
-    let movers: Vec<_> = question.movers.iter().map(|user| user.0).collect();
-    let found =
-        client.query_typed(NAMES, &[(&joined, Type::UUID_ARRAY), (&movers, Type::UUID_ARRAY)])?;
-    let names = |row: &postgres::Row| {
-        let names = KnownNames { sibling: name_at(row, 1)?, remembered: name_at(row, 3)? };
-        Ok((CompanyId(row.try_get(0)?), names))
-    };
-    found.iter().map(names).collect()
-}
-
 /// An absent row cannot be locked. If another writer inserts it first, the key conflicts.
 fn insert(client: &mut Client, new: &[Change<'_>]) -> Result<(), Error> {
-    use Type as T;
     if new.is_empty() {
         return Ok(());
     }
     // The wallet's own table may have no defaults for its timestamps.
-    let now: DateTime<Utc> =
-        client.query_typed_one("SELECT statement_timestamp()", &[])?.try_get(0)?;
-    let copy = format!(
-        "COPY wallet.user_display_replicas ({COLUMNS}, created_at, updated_at) FROM STDIN BINARY"
-    );
-    let types =
-        [T::UUID, T::TEXT, T::INT8, T::UUID, T::TEXT, T::INT8, T::TIMESTAMPTZ, T::TIMESTAMPTZ];
-    let mut copy = BinaryCopyInWriter::new(client.copy_in(&copy)?, &types);
-    for Change { user, row, .. } in new {
-        copy.write(&[
-            &user.0,
-            &row.display_name.reveal(),
-            &row.guard.map(|guard| guard.0),
-            &row.agency.id.map(|company| company.0),
-            &row.agency.name,
-            &row.agency.guard.map(|guard| guard.0),
-            &now,
-            &now,
-        ])?;
+    let now = client.query_typed_one("SELECT timestamptz_send(statement_timestamp())", &[])?;
+    let now: &[u8] = now.try_get(0)?;
+    let mut rows = copy::Rows::new();
+    for Change { user, row: Row { display_name, guard, agency }, .. } in new {
+        let [guard, agency_guard] =
+            [guard, &agency.guard].map(|it| it.map(|it| it.0.to_be_bytes()));
+        rows.push(&[
+            Some(user.0.as_bytes()),
+            Some(display_name.reveal().as_bytes()),
+            guard.as_ref().map(|bytes| &bytes[..]),
+            agency.id.as_ref().map(|company| company.0.as_ref()),
+            agency.name.as_deref().map(str::as_bytes),
+            agency_guard.as_ref().map(|bytes| &bytes[..]),
+            Some(now),
+            Some(now),
+        ]);
     }
-    copy.finish()?;
-    Ok(())
+    rows.copy_to(
+        client,
+        &format!("wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)"),
+    )
 }
 
 /// Each row is written only if its guard is still the one that the plan was made from.

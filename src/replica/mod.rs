@@ -45,6 +45,11 @@ pub enum CompanyNames {
 }
 
 impl Rules {
+    /// Whether a joining agent may take the name from the latest company event.
+    pub fn remembers(self) -> bool {
+        self != Rules::Consume(CompanyNames::Siblings)
+    }
+
     /// Whether a snapshot at `version` gets past `guard` (INV-WLT-UDR-1 and 2). A null guard is
     /// older than any version, which is how `Option` orders.
     fn admits(self, version: Version, guard: Option<Version>) -> bool {

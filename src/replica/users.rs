@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{
-    Agency, AgencyName, CompanyId, CompanyNames, Outcome, Row, Rules, UserId, UserSnapshot, Version,
-};
+use super::{Agency, AgencyName, CompanyId, Outcome, Row, Rules, UserId, UserSnapshot, Version};
 
 /// What the database must say about agencies before a run can be planned.
 #[derive(Default)]
@@ -71,7 +69,7 @@ pub fn plan(
     known: &HashMap<CompanyId, KnownNames>,
     rules: Rules,
 ) -> Plan {
-    let mut rosters = Rosters { known, movable: HashMap::new() };
+    let mut rosters = Rosters { known, rules, movable: HashMap::new() };
     for row in movers.iter().filter_map(|user| stored.get(user)) {
         rosters.enter(&row.agency);
     }
@@ -90,7 +88,7 @@ pub fn plan(
             Some(old) if old.id.is_some() && old.id == snapshot.company => old.clone(),
             _ => {
                 old_agency.inspect(|old| rosters.leave(old));
-                let agency = snapshot.company.map(|id| rosters.join(id, rules)).unwrap_or_default();
+                let agency = snapshot.company.map(|id| rosters.join(id)).unwrap_or_default();
                 plan.names_withheld += u64::from(rosters.withholds_name_from(&agency));
                 agency
             }
@@ -114,29 +112,36 @@ pub fn plan(
 /// The names that agencies' rows carry as the run goes on.
 struct Rosters<'a> {
     known: &'a HashMap<CompanyId, KnownNames>,
-    /// How many movers and newcomers carry each name at this moment.
+    rules: Rules,
+    /// How many movers and newcomers carry each name that is newer than the standing one.
     movable: HashMap<CompanyId, BTreeMap<AgencyName, usize>>,
 }
 
-impl Rosters<'_> {
-    fn join(&mut self, company: CompanyId, rules: Rules) -> Agency {
-        let known = self.known.get(&company);
+impl<'a> Rosters<'a> {
+    fn join(&mut self, company: CompanyId) -> Agency {
         let movable = self.movable.get(&company).and_then(|names| names.keys().next_back());
-        let mut best = AgencyName::newer(known.and_then(|known| known.sibling.as_ref()), movable);
-        if rules != Rules::Consume(CompanyNames::Siblings) {
-            best = AgencyName::newer(known.and_then(|known| known.remembered.as_ref()), best);
-        }
+        let best = movable.or_else(|| self.standing(company));
         let agency = Agency {
             id: Some(company),
             name: best.map(|best| best.name.clone()),
             guard: best.and_then(|best| best.guard),
         };
-        self.enter(&agency);
+        if movable.is_some() {
+            self.enter(&agency);
+        }
         agency
     }
 
+    /// The best name that no snapshot of this run can take away.
+    fn standing(&self, company: CompanyId) -> Option<&'a AgencyName> {
+        let KnownNames { sibling, remembered } = self.known.get(&company)?;
+        AgencyName::newer(remembered.as_ref().filter(|_| self.rules.remembers()), sibling.as_ref())
+    }
+
     fn enter(&mut self, agency: &Agency) {
-        if let Some((id, name)) = agency.id.zip(agency.known_name()) {
+        if let Some((id, name)) = agency.id.zip(agency.known_name())
+            && self.standing(id).is_none_or(|standing| name.guard > standing.guard)
+        {
             *self.movable.entry(id).or_default().entry(name).or_default() += 1;
         }
     }
@@ -151,7 +156,7 @@ impl Rosters<'_> {
     }
 
     fn withholds_name_from(&self, agency: &Agency) -> bool {
-        let known = agency.id.and_then(|id| self.known.get(&id));
-        agency.name.is_none() && known.is_some_and(|known| known.remembered.is_some())
+        let known = || agency.id.and_then(|id| self.known.get(&id));
+        agency.name.is_none() && known().is_some_and(|known| known.remembered.is_some())
     }
 }

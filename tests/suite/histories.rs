@@ -19,6 +19,46 @@ fn any_history_in_any_batches_matches_the_model_with_remember() {
     check(CompanyNames::Remember, 100..125);
 }
 
+/// After a long run of new keys the writer stops looking for old ones.
+#[test]
+fn an_old_key_after_a_long_run_of_new_ones_is_still_noticed() {
+    let (app, db) = migrated();
+    let surprises = [
+        user(1, 1).agency(7),
+        user(2, 1).without_message_id(),
+        user(3, 2).agency(8),
+        Event { message_id: user(4, 1).message_id, ..user(9000, 1) },
+    ];
+    let mut history = vec![company(7, 1, "Север")];
+    for (run, surprise) in (0..).zip(surprises) {
+        history.extend((1..=600).map(|id| user(run * 600 + id, 1).agency(7)));
+        history.push(surprise);
+    }
+    history.extend((5000..5200).map(|id| user(id, 1)));
+
+    let mut model = Model::new(CompanyNames::Remember);
+    let expected: Vec<_> = history.iter().map(|event| model.apply(event)).collect();
+    let app = app.set("company-names", "remember").set("batch-size", 100);
+    assert_eq!(app.apply(&history), expected);
+    assert_eq!(db.rows(), model.rows());
+}
+
+#[test]
+fn a_colleagues_name_beats_the_remembered_one_only_with_a_higher_version() {
+    let (app, db) = migrated();
+    let app = app.set("company-names", "remember");
+    app.apply(&[company(7, 2, "Север"), user(1, 1).agency(7)]);
+    for (joiner, version, expected) in [(2, 1, "Север"), (3, 2, "Север"), (4, 3, "Вручную")]
+    {
+        db.execute(&format!(
+            "UPDATE wallet.user_display_replicas
+             SET company_name = 'Вручную', identity_company_version = {version}"
+        ));
+        app.apply(&[user(joiner, 1).agency(7)]);
+        assert_eq!(db.row(joiner).unwrap().company_name.unwrap(), expected);
+    }
+}
+
 mod slow {
     use super::*;
 
