@@ -18,6 +18,10 @@ use crate::threads::Signal;
 /// A quiet partition writes nothing that would show it a database down or restored, so it looks.
 const POSITION_CHECK: Duration = Duration::from_secs(5);
 
+/// A partition that has caught up writes no more often than this. Otherwise a steady trickle
+/// becomes a transaction for each event, and keeps PostgreSQL as busy as a first load.
+const LIVE_PACE: Duration = Duration::from_millis(15);
+
 pub struct Task {
     pub worker: Arc<Worker>,
     pub writers: Writers,
@@ -85,7 +89,8 @@ impl Task {
             let parcel =
                 read_ahead.take().map_or_else(|| duty.retry(|| Ok(intake.read()?)), Ok)??;
             let (to, end, seen_at) = (parcel.step.to, parcel.end, parcel.seen_at);
-            if parcel.step.from != to {
+            let has_news = parcel.step.from != to;
+            if has_news {
                 self.seat.hold(parcel.contents.oldest, end);
                 self.dead_letter(duty, &parcel)?;
                 let (in_flight, submitted) =
@@ -101,6 +106,9 @@ impl Task {
                 position_known_at = Instant::now();
             }
             self.seat.advance(to, end, seen_at);
+            if has_news && to >= end {
+                duty.rest(LIVE_PACE.saturating_sub(seen_at.elapsed()))?;
+            }
         }
     }
 

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender};
 use kafka::producer::{Producer, Record};
 use postgres::Client;
-use postgres::types::Type;
 use uuid::Uuid;
 
 use crate::load::{Backlog, Replica};
@@ -18,10 +17,13 @@ use crate::support::worker::Worker;
 use crate::workload::{Event, LARGE_AGENCY, agency_name};
 
 const INTERVAL: Duration = Duration::from_millis(1);
-const EVENTS: usize = 10_000;
+const EVENTS: usize = 25_000;
 
 /// Not timed: the worker is still opening its connections, and the broker compiling its code.
-const WARM_UP: usize = 2_000;
+const WARM_UP: usize = 15_000;
+
+/// The producer gathers records for as long as Kafka's own does by default. The wait is timed too.
+const LINGER: Duration = Duration::from_millis(5);
 
 /// The smallest workload that has a user for each event.
 pub const MIN_USERS: usize = EVENTS;
@@ -33,15 +35,15 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 const LOOK_LIMIT: usize = 200;
 
 pub fn idle(replica: &Replica) -> Sample {
-    let worker = settled(replica, &replica.backlog.users, &replica.backlog.companies);
+    let worker = settled(replica, "auto", &replica.backlog.users, &replica.backlog.companies);
     let meter = replica.stack.meter().with_running(worker.pid());
     sleep(IDLE_TIME);
     meter.stop(Some(worker.pid()), 0)
 }
 
-/// Updates 1,000 users a second. With `rename`, the large agency is renamed halfway through,
-/// and that is timed as one more change.
-pub fn stream(replica: &mut Replica, rename: bool) -> Sample {
+/// Updates 1,000 users a second. With `rename`, the large agency is renamed halfway through the
+/// timed part, as one more change.
+pub fn stream(replica: &mut Replica, fetcher: &str, rename: bool) -> Sample {
     let Backlog { workload, version, users, companies } = replica.backlog;
     replica.streams += 1;
     replica.renames += i64::from(rename);
@@ -61,10 +63,11 @@ pub fn stream(replica: &mut Replica, rename: bool) -> Sample {
         let (event, row) =
             (workload.company_event(LARGE_AGENCY, agency_version), agent.unwrap().id);
         let shows = Shows::CompanyVersion(agency_version);
-        changes.insert(EVENTS / 2, Change { topic: &companies.name, event, shows, row });
+        changes
+            .insert(WARM_UP.midpoint(EVENTS), Change { topic: &companies.name, event, shows, row });
     }
 
-    let mut worker = settled(replica, &users, &companies);
+    let mut worker = settled(replica, fetcher, &users, &companies);
     let producer = Producer::from_hosts(vec![replica.stack.kafka.brokers()]).create().unwrap();
     let meter = replica.stack.meter().with_running(worker.pid());
     let (sender, sent) = crossbeam_channel::unbounded();
@@ -103,8 +106,12 @@ enum Shows {
 /// A change, and the moment from which it is timed.
 type Due<'a> = (&'a Change<'a>, Instant);
 
-fn settled(replica: &Replica, users: &Topic, companies: &Topic) -> Worker {
-    let worker = replica.stack.app(&replica.own.database, users, companies).spawn();
+fn settled(replica: &Replica, fetcher: &str, users: &Topic, companies: &Topic) -> Worker {
+    let worker = replica
+        .stack
+        .app(&replica.own.database, users, companies)
+        .set("kafka-fetcher", fetcher)
+        .spawn();
     let partitions = users.partitions + companies.partitions;
     wait::until("every partition to resume", || worker.logged("resumed").len() >= partitions);
     worker.await_ready();
@@ -116,7 +123,7 @@ fn produce<'a>(mut producer: Producer, changes: &'a [Change], sent: Sender<Due<'
     let start = Instant::now();
     let mut schedule = changes.iter().zip((0..).map(|tick| start + INTERVAL * tick)).peekable();
     while let Some((_, next)) = schedule.peek() {
-        sleep(next.saturating_duration_since(Instant::now()));
+        sleep((*next + LINGER).saturating_duration_since(Instant::now()));
         let mut records = Vec::new();
         while let Some((change, due)) = schedule.next_if(|(_, due)| *due <= Instant::now()) {
             let Event { key, value, .. } = &change.event;
@@ -132,13 +139,15 @@ fn watch(mut client: Client, sent: &Receiver<Due>, count: usize) -> Vec<Duration
     const LOOK: &str = "
         SELECT user_id, identity_user_version, identity_company_version
         FROM wallet.user_display_replicas WHERE user_id = ANY ($1)";
+    client.batch_execute("SET plan_cache_mode = force_generic_plan").unwrap();
+    let look = client.prepare(LOOK).unwrap();
     let (mut pending, mut waits) = (Vec::new(), Vec::new());
     while waits.len() < count {
         sleep(LOOK_INTERVAL);
         pending.extend(sent.try_iter());
         let ids: Vec<Uuid> =
             pending.iter().take(LOOK_LIMIT).map(|(change, _)| change.row).collect();
-        let rows = client.query_typed(LOOK, &[(&ids, Type::UUID_ARRAY)]).unwrap();
+        let rows = client.query(&look, &[&ids]).unwrap();
         let rows: HashMap<Uuid, _> = rows.iter().map(|row| (row.get(0), row)).collect();
         pending.retain(|(change, due)| {
             let shown = rows.get(&change.row).is_some_and(|row| match change.shows {

@@ -70,7 +70,7 @@ fn targets(results: &Results) -> String {
         scenarios.iter().filter_map(|&scenario| memory(scenario)).reduce(f64::max)
     };
     let loads = [KafkaFirst, KafkaDuplicates, KafkaUpdates, WireFirst, WireDuplicates, WireUpdates];
-    let p99 = results.median(Live, |sample| Some(sample.latency?.p99));
+    let p99 = |scenario| results.median(scenario, |sample| Some(sample.latency?.p99));
     let worst = results.sorted(LiveRename, |sample| Some(sample.latency?.worst / 1e3)).pop();
     let idle = results.median(Idle, |sample| Some(100.0 * sample.cpu.client / sample.seconds));
     let first = rate(WireFirst);
@@ -83,7 +83,8 @@ fn targets(results: &Results) -> String {
         ("Against the peer", over(first, rate(Peer)), AtLeast(2.0), "x"),
         ("Memory against the peer's", over(memory(WireFirst), memory(Peer)), AtMost(0.1), "x"),
         ("Rate against that at a tenth of the users", over(first, rate(Tenth)), AtLeast(0.7), "x"),
-        ("Produce to visible row at 1,000 events/s, p99", p99, AtMost(50.0), " ms"),
+        ("Produce to visible row at 1,000 events/s, p99, `kafka` fetcher", p99(KafkaLive), AtMost(50.0), " ms"),
+        ("Produce to visible row at 1,000 events/s, p99, wire fetcher", p99(WireLive), AtMost(50.0), " ms"),
         ("The same while an agency of 5% is renamed, worst of all runs", worst, AtMost(3.0), " s"),
         ("Peak memory, 8 partitions, highest of the loads", most_memory(&loads), AtMost(100.0), " MB"),
         ("Memory against that at a tenth of the users", over(memory(WireFirst), memory(Tenth)), AtMost(1.25), "x"),

@@ -36,8 +36,10 @@ pub enum Scenario {
     ResyncClean,
     /// `resync` of a truncated table
     ResyncTruncated,
-    /// 1,000 updates a second
-    Live,
+    /// 1,000 updates a second, `kafka` fetcher
+    KafkaLive,
+    /// 1,000 updates a second, wire fetcher
+    WireLive,
     /// The same while the large agency is renamed
     LiveRename,
     /// First load of a tenth of the users, wire fetcher
@@ -119,8 +121,9 @@ impl<'a> Bench<'a> {
             Scenario::Verify => tools::verify(self.loaded()),
             Scenario::ResyncClean => tools::resync_clean(self.loaded()),
             Scenario::ResyncTruncated => tools::resync_truncated(self.loaded()),
-            Scenario::Live => live::stream(self.any_replica(), false),
-            Scenario::LiveRename => live::stream(self.any_replica(), true),
+            Scenario::KafkaLive => live::stream(self.any_replica(), "kafka", false),
+            Scenario::WireLive => live::stream(self.any_replica(), "wire", false),
+            Scenario::LiveRename => live::stream(self.any_replica(), "wire", true),
             Scenario::Tenth => Replica::load(self.cleared(), inputs.tenth(), "wire").1,
             Scenario::Wide => Replica::load(self.cleared(), inputs.wide(), "wire").1,
             Scenario::BatchOfOne => load::batches_of_one(self.cleared(), inputs.first()),
