@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 
 use crate::support::daemon::Scratch;
 use crate::support::postgres::Postgres;
@@ -10,9 +11,13 @@ use crate::{CHECKOUT, command, stdout_of};
 /// One directory for every build here, so that the dependencies are compiled once.
 const BUILDS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/install");
 
+/// `cargo install` moves the binary out of that directory, so the tests take turns.
+static TURN: Mutex<()> = Mutex::new(());
+
 /// Installs from `source`, and has the binary make its schema far from any checkout.
 #[track_caller]
 fn check_install(source: &[&str]) {
+    let _turn = TURN.lock();
     let root = Scratch::create();
     let mut install = command(env!("CARGO"));
     install.args(["install", "--debug", "--locked", "--target-dir", BUILDS]).args(source);
@@ -57,6 +62,7 @@ fn cargo_installs_from_the_packaged_crate() {
 #[test]
 #[ignore = "builds the crate: run scripts/test --all"]
 fn the_demo_tells_its_story() {
+    let _turn = TURN.lock();
     let story = stdout_of(command("scripts/demo").env("CARGO_TARGET_DIR", BUILDS));
     let shown = [
         "skipped-duplicate",
