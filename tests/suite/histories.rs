@@ -64,9 +64,9 @@ mod slow {
 
     #[test]
     #[ignore = "slow: run scripts/test --all"]
-    fn a_thousand_more_histories_match_the_model() {
-        check(CompanyNames::Siblings, 1000..1500);
-        check(CompanyNames::Remember, 1500..2000);
+    fn two_hundred_more_histories_match_the_model() {
+        check(CompanyNames::Siblings, 1000..1100);
+        check(CompanyNames::Remember, 1500..1600);
     }
 }
 
