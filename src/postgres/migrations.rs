@@ -48,6 +48,13 @@ const UNFIT_COLUMNS: &str = "
         WHERE attrelid = to_regclass('wallet.user_display_replicas')
           AND attname = name AND atttypid = ANY (types))";
 
+/// Writers count on an insert failing at once when its user already has a row.
+const LACKS_KEY: &str = "
+    SELECT to_regclass('wallet.user_display_replicas') IS NOT NULL AND NOT EXISTS (
+        SELECT FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[0]
+        WHERE indrelid = to_regclass('wallet.user_display_replicas') AND attname = 'user_id'
+          AND indnkeyatts = 1 AND indisunique AND indimmediate AND indisvalid AND indpred IS NULL)";
+
 impl Database {
     /// Applies what is pending, all or nothing, and names it.
     pub fn migrate(&self) -> Result<Vec<&'static str>, Error> {
@@ -97,10 +104,13 @@ fn check_fitness(client: &mut Client) -> Result<(), Error> {
              use a database created with ENCODING 'UTF8'"
         )));
     }
-    match client.query_typed_one(UNFIT_COLUMNS, &[])?.try_get::<_, Option<&str>>(0)? {
-        Some(columns) => Err(Error::Other(format!(
-            "wallet.user_display_replicas needs the columns {columns}; alter it to match"
-        ))),
-        None => Ok(()),
-    }
+    let unfit: Option<String> = client.query_typed_one(UNFIT_COLUMNS, &[])?.try_get(0)?;
+    let need = match unfit {
+        Some(columns) => format!("the columns {columns}"),
+        None if client.query_typed_one(LACKS_KEY, &[])?.try_get(0)? => {
+            "a primary key on user_id that is not deferrable".to_owned()
+        }
+        None => return Ok(()),
+    };
+    Err(Error::Other(format!("wallet.user_display_replicas needs {need}; alter it to match")))
 }

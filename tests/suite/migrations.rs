@@ -87,6 +87,24 @@ fn a_table_that_the_wallet_made_and_filled_is_taken_over() {
 }
 
 #[test]
+fn a_table_that_could_hold_a_user_twice_is_refused() {
+    let (app, db) = migrated();
+    for change in [
+        "DROP CONSTRAINT user_display_replicas_pkey",
+        "ADD UNIQUE (user_id, company_id)",
+        "ADD PRIMARY KEY (user_id) DEFERRABLE",
+    ] {
+        db.execute(&format!("ALTER TABLE wallet.user_display_replicas {change}"));
+        for failed in
+            [app.exec(&["migrate"]), app.feed(&["apply", "-"], record_file(&[user(1, 1)]))]
+        {
+            assert_eq!(failed.code, Some(1), "{change}");
+            failed.assert_one_error_line(&["primary key on user_id"]);
+        }
+    }
+}
+
+#[test]
 fn apply_without_the_schema_says_to_migrate() {
     let app = App::on(&Postgres::shared().database());
     let failed = app.feed(&["apply", "-"], record_file(&[user(1, 1)]));
