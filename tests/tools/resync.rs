@@ -1,7 +1,9 @@
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
 
 use postgres::Client;
 use serde_json::json;
+use signal_hook::consts::SIGTERM;
 
 use crate::support::events::{company, guid, user};
 use crate::support::model::{CompanyNames, Model};
@@ -126,8 +128,9 @@ fn an_interrupted_run_keeps_its_work_and_the_next_one_finishes() {
     let (blocker, mut resync) = resync_blocked_by(&world, &lock_the_last);
     let wrong = || world.db.rows().iter().filter(|row| row.display_name.is_empty()).count();
     wait::until("a part to be repaired", || wrong() < 500);
-    daemon::signal(resync.id(), "INT");
-    assert!(!resync.wait().unwrap().success());
+    // Not SIGINT, which is ignored by everything that a shell starts in the background.
+    daemon::signal(resync.id(), "TERM");
+    assert_eq!(resync.wait().unwrap().signal(), Some(SIGTERM));
     drop(blocker);
 
     let left = wrong();
