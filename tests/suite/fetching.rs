@@ -236,7 +236,7 @@ fn abort_after(world: &World, id_option: &str, events: &[Event], meanwhile: impl
     // kcat holds the last few back until more input comes.
     wait::until("the open transaction's records", || end() > start + events.len() as i64 / 2);
     meanwhile();
-    // A signal is what makes kcat abort.
+    // Should kcat die without aborting, the broker aborts when the transaction times out.
     signal(producer.id(), "TERM");
     producer.wait().unwrap();
 }
