@@ -3,20 +3,21 @@
 //!
 //! The interface is the command line; [`main`] is all that the library exports.
 
-mod commands;
+mod cli;
+mod config;
+mod dead_letter;
 mod decode;
 #[cfg(test)]
 mod fuzzing;
 mod kafka;
-mod letter;
 mod net;
-mod observe;
 mod postgres;
+mod reconcile;
 mod record;
 mod replica;
-mod settings;
+mod telemetry;
 mod threads;
 mod tls;
 mod worker;
 
-pub use commands::main;
+pub use cli::main;

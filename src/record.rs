@@ -46,9 +46,16 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Partition {
+pub struct TopicPartition {
     pub topic: String,
     pub index: i32,
+}
+
+/// A partition of one of identity's two topics.
+#[derive(Clone)]
+pub struct Origin {
+    pub source: Source,
+    pub partition: TopicPartition,
 }
 
 impl Record {
@@ -97,7 +104,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Partition {
+impl fmt::Display for TopicPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}[{}]", self.topic, self.index)
     }

@@ -36,7 +36,7 @@ pub fn read(
     Ok(match source {
         Source::User => Snapshot::User(UserSnapshot {
             id: UserId(id),
-            company: optional(event, COMPANY_ID, agency)?.flatten(),
+            company: optional(event, COMPANY_ID, company)?.flatten(),
             display_name: full_name(event)?.collapse(alterations),
             version,
         }),
@@ -72,7 +72,7 @@ fn own_id(value: Json<'_>) -> Result<Uuid, Fault> {
     Some(guid(value)?).filter(|id| !id.is_nil()).ok_or(Fault::Zeros)
 }
 
-fn agency(value: Json<'_>) -> Result<Option<CompanyId>, Fault> {
+fn company(value: Json<'_>) -> Result<Option<CompanyId>, Fault> {
     if value.source() == r#""""# {
         return Ok(None);
     }

@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::connection::Connection;
 use super::error::Resource;
 use super::{Credentials, Error};
-use crate::record::Partition;
+use crate::record::TopicPartition;
 
 #[derive(Clone)]
 pub struct Cluster {
@@ -109,8 +109,11 @@ impl Connection {
 }
 
 impl Topic {
-    pub fn partitions(&self) -> Vec<Partition> {
-        self.leaders.keys().map(|&index| Partition { topic: self.name.clone(), index }).collect()
+    pub fn partitions(&self) -> Vec<TopicPartition> {
+        self.leaders
+            .keys()
+            .map(|&index| TopicPartition { topic: self.name.clone(), index })
+            .collect()
     }
 
     pub fn may_read(&self) -> bool {

@@ -112,11 +112,11 @@ impl Connection {
         let length = i32::try_from(frame.len() - 4)?;
         frame[..4].copy_from_slice(&length.to_be_bytes());
 
-        let patience = self.cluster.timeout + wait;
-        self.socket.set_read_timeout(Some(patience))?;
+        let timeout = self.cluster.timeout + wait;
+        self.socket.set_read_timeout(Some(timeout))?;
         let reply = self.stream.write_all(&frame).and_then(|()| read_frame(&mut self.stream));
         let mut reply = reply.map_err(|error| match error.kind() {
-            ErrorKind::WouldBlock => anyhow!("silent for {} s", patience.as_secs()),
+            ErrorKind::WouldBlock => anyhow!("silent for {} s", timeout.as_secs()),
             ErrorKind::UnexpectedEof => {
                 anyhow!("it closed the connection{}", self.likely_mistake())
             }
@@ -134,6 +134,12 @@ impl Connection {
             2 if self.cluster.sasl.is_none() => " (does it need WALLET_SYNC_KAFKA_SASL_MECHANISM?)",
             _ => "",
         }
+    }
+}
+
+impl sasl::Transport for Connection {
+    fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
+        Connection::call(self, request)
     }
 }
 

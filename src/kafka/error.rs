@@ -5,7 +5,7 @@ use std::fmt;
 use kafka_protocol::ResponseError;
 
 use super::Address;
-use super::fetch::Obstacle;
+use super::fetch::FallbackReason;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -24,7 +24,7 @@ pub enum Error {
     #[error("the record batch at offset {offset} cannot be read: {cause}")]
     Corrupt { offset: i64, cause: String },
     #[error("the `kafka` fetcher cannot work: {0}; set WALLET_SYNC_KAFKA_FETCHER to auto or wire")]
-    Pinned(Obstacle),
+    Pinned(FallbackReason),
 }
 
 /// What an ACL is granted on.

@@ -12,19 +12,19 @@ use super::cluster::topic_name;
 use super::connection::Connection;
 use super::error::Resource;
 use super::{Cluster, Error};
-use crate::record::Partition;
+use crate::record::TopicPartition;
 
 pub const READ_COMMITTED: i8 = 1;
 
 pub struct Leader {
-    pub partition: Partition,
+    pub partition: TopicPartition,
     pub topic_id: Uuid,
     pub connection: Connection,
     pub resource: Resource,
 }
 
 impl Leader {
-    pub fn find(cluster: &Cluster, partition: &Partition) -> Result<Leader, Error> {
+    pub fn find(cluster: &Cluster, partition: &TopicPartition) -> Result<Leader, Error> {
         let mut connection = cluster.any_broker()?;
         let topic = connection.topic(&partition.topic)?;
         Ok(Leader {

@@ -10,11 +10,13 @@ mod group;
 mod leader;
 mod produce;
 mod sasl;
+mod scan;
 mod versions;
 
 pub use cluster::{Address, Cluster, Topic};
 pub use error::Error;
 pub use fetch::{Choice, FetcherKind, FetcherSetting, Reader};
-pub use group::{Coordinator, Member, Standing};
+pub use group::{Coordinator, GroupOutcome, Member};
 pub use produce::{Message, Producer};
 pub use sasl::{Credentials, Mechanism};
+pub use scan::Scan;

@@ -8,7 +8,12 @@ use kafka_protocol::protocol::StrBytes;
 use rsasl::prelude::{Mechname, SASLClient, SASLConfig, Session};
 
 use super::Error;
-use super::connection::Connection;
+use super::versions::Api;
+
+/// What a login needs of a connection.
+pub trait Transport {
+    fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error>;
+}
 
 #[derive(Clone)]
 pub struct Credentials {
@@ -17,12 +22,10 @@ pub struct Credentials {
     pub password: String,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy)]
 pub enum Mechanism {
     Plain,
-    #[value(name = "scram-sha-256")]
     ScramSha256,
-    #[value(name = "scram-sha-512")]
     ScramSha512,
 }
 
@@ -38,7 +41,7 @@ impl Mechanism {
 
 /// Returns how long the session lasts, if the broker limits it.
 pub fn log_in(
-    connection: &mut Connection,
+    connection: &mut impl Transport,
     credentials: &Credentials,
 ) -> Result<Option<Duration>, Error> {
     offer(connection, credentials.mechanism)?;
@@ -64,7 +67,7 @@ pub fn log_in(
     }
 }
 
-fn offer(connection: &mut Connection, mechanism: Mechanism) -> Result<(), Error> {
+fn offer(connection: &mut impl Transport, mechanism: Mechanism) -> Result<(), Error> {
     let name = StrBytes::from_static_str(mechanism.name());
     let reply = connection.call(&SaslHandshakeRequest::default().with_mechanism(name))?;
     let offered: Vec<&str> = reply.mechanisms.iter().map(StrBytes::as_str).collect();

@@ -3,14 +3,14 @@
 use postgres::types::Type;
 use serde::Serialize;
 
-use super::users::{self, COLUMNS};
+use super::write::users::{self, COLUMNS};
 use super::{Database, Error};
 use crate::replica::{Row, UserId};
 
 const PAGE_ROWS: i64 = 10_000;
 
 #[derive(Serialize)]
-pub struct Census {
+pub struct RowCounts {
     pub rows: i64,
     pub agents: i64,
     pub agents_without_agency_name: i64,
@@ -43,14 +43,14 @@ impl Database {
         })
     }
 
-    pub fn census(&self) -> Result<Census, Error> {
-        const CENSUS: &str = "
+    pub fn row_counts(&self) -> Result<RowCounts, Error> {
+        const COUNT: &str = "
             SELECT count(*), count(company_id), count(company_id) FILTER (WHERE company_name IS NULL),
                    (SELECT count(*) FROM wallet.identity_sync_companies)
             FROM wallet.user_display_replicas";
         self.unlocked(|client| {
-            let row = client.query_typed_one(CENSUS, &[])?;
-            Ok(Census {
+            let row = client.query_typed_one(COUNT, &[])?;
+            Ok(RowCounts {
                 rows: row.try_get(0)?,
                 agents: row.try_get(1)?,
                 agents_without_agency_name: row.try_get(2)?,

@@ -4,7 +4,7 @@ use std::cmp::Ordering::{Equal, Greater, Less};
 
 use serde::Serialize;
 
-use super::{Agency, CompanyNames, CompanySnapshot, Row, UserSnapshot};
+use super::{Company, CompanyNames, CompanySnapshot, Row, UserSnapshot};
 
 /// The highest version that a topic holds for one key.
 pub struct Latest<T> {
@@ -50,21 +50,21 @@ pub fn user(row: Option<&Row>, latest: Option<&Latest<UserSnapshot>>) -> Finding
         Some(row) if row.display_name != snapshot.display_name => {
             Finding::Different(Column::DisplayName)
         }
-        Some(row) if row.agency.id != snapshot.company => Finding::Different(Column::CompanyId),
-        Some(row) if row.agency.id.is_none() && row.agency != Agency::default() => {
+        Some(row) if row.company.id != snapshot.company => Finding::Different(Column::CompanyId),
+        Some(row) if row.company.id.is_none() && row.company != Company::default() => {
             Finding::Different(Column::CompanyName)
         }
         Some(_) => Finding::Ok,
     }
 }
 
-/// Judges a row's agency name against the latest snapshot of the agency that it is in.
-pub fn agency(agency: &Agency, latest: &Latest<CompanySnapshot>, mode: CompanyNames) -> Finding {
+/// Judges a row's company name against the latest snapshot of the company that it is in.
+pub fn company(company: &Company, latest: &Latest<CompanySnapshot>, mode: CompanyNames) -> Finding {
     let Latest { snapshot, is_in_flight } = latest;
-    let is_nameless = agency.name.is_none() && agency.guard.is_none();
-    match agency.guard.cmp(&Some(snapshot.version)) {
+    let is_nameless = company.name.is_none() && company.guard.is_none();
+    match company.guard.cmp(&Some(snapshot.version)) {
         Greater => Finding::Ok,
-        Equal if agency.name.as_ref() == Some(&snapshot.name) => Finding::Ok,
+        Equal if company.name.as_ref() == Some(&snapshot.name) => Finding::Ok,
         Equal => Finding::Different(Column::CompanyName),
         Less if *is_in_flight => Finding::InFlight,
         Less if is_nameless && mode == CompanyNames::Siblings => Finding::NameWithheld,

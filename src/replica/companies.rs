@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{AgencyName, CompanyId, CompanySnapshot, Outcome, Rules, Version};
+use super::{CompanyId, CompanyName, CompanySnapshot, Outcome, Rules, Version};
 
 /// What is stored about one company.
 #[derive(Clone, Default)]
 pub struct Stored {
     /// The newest name known, from the company's own record or from an agent's row.
-    pub newest: Option<AgencyName>,
+    pub newest: Option<CompanyName>,
     pub agents: Agents,
 }
 
@@ -45,14 +45,14 @@ pub fn plan(
         // A late event writes the newest name known rather than its own, so that it cannot give
         // an old name to agents who have none.
         let (name, version) = match company.newest.take() {
-            Some(AgencyName { name, guard: Some(guard) })
+            Some(CompanyName { name, guard: Some(guard) })
                 if !rules.admits(snapshot.version, Some(guard)) =>
             {
                 (name, guard)
             }
             _ => (snapshot.name.clone(), snapshot.version),
         };
-        company.newest = Some(AgencyName { name: name.clone(), guard: Some(version) });
+        company.newest = Some(CompanyName { name: name.clone(), guard: Some(version) });
 
         let outcome = match company.agents {
             Agents::None => Outcome::NoRows,

@@ -10,7 +10,7 @@ mod model;
 pub mod users;
 
 pub use model::{
-    Agency, AgencyName, CompanyId, CompanySnapshot, DisplayName, Event, MessageId, Row, Snapshot,
+    Company, CompanyId, CompanyName, CompanySnapshot, DisplayName, Event, MessageId, Row, Snapshot,
     UserId, UserSnapshot, Version,
 };
 use serde::Serialize;
@@ -35,12 +35,12 @@ pub enum Rules {
     Repair,
 }
 
-/// Where a joining agent's agency name comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+/// Where a joining agent's company name comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompanyNames {
-    /// From the agency's other rows only, as the spec says
+    /// From the company's other rows only, as the spec says
     Siblings,
-    /// Also from the last company event seen, even if the agency had no agents then
+    /// Also from the last company event seen, even if the company had no agents then
     Remember,
 }
 

@@ -40,12 +40,12 @@ pub struct CompanySnapshot {
 pub struct Row {
     pub display_name: DisplayName,
     pub guard: Option<Version>,
-    pub agency: Agency,
+    pub company: Company,
 }
 
-/// A row's three agency columns. The default is "no agency".
+/// A row's three company columns. The default is "no company".
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Agency {
+pub struct Company {
     pub id: Option<CompanyId>,
     pub name: Option<String>,
     pub guard: Option<Version>,
@@ -53,7 +53,7 @@ pub struct Agency {
 
 /// A company's name as some row or event has it. Of two, the greater is the more recent.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct AgencyName {
+pub struct CompanyName {
     pub guard: Option<Version>,
     pub name: String,
 }
@@ -98,14 +98,14 @@ impl Snapshot {
     }
 }
 
-impl Agency {
-    pub fn known_name(&self) -> Option<AgencyName> {
+impl Company {
+    pub fn known_name(&self) -> Option<CompanyName> {
         let name = self.name.clone()?;
-        Some(AgencyName { guard: self.guard, name })
+        Some(CompanyName { guard: self.guard, name })
     }
 }
 
-impl AgencyName {
+impl CompanyName {
     /// The name with the higher guard; `preferred` if they are level.
     pub fn newer<'a>(preferred: Option<&'a Self>, other: Option<&'a Self>) -> Option<&'a Self> {
         other.into_iter().chain(preferred).max_by_key(|name| name.guard)

@@ -2,25 +2,25 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Agency, AgencyName, CompanyId, Outcome, Row, Rules, UserId, UserSnapshot, Version};
+use super::{Company, CompanyId, CompanyName, Outcome, Row, Rules, UserId, UserSnapshot, Version};
 
-/// What the database must say about agencies before a run can be planned.
+/// What the database must say about companies before a run can be planned.
 #[derive(Default)]
-pub struct Question {
-    /// Agencies that someone may join.
+pub struct NameLookup {
+    /// Companies that someone may join.
     pub joined: Vec<CompanyId>,
-    /// Users who may leave their agency. Their rows vouch for its name only until they do, so the
+    /// Users who may leave their company. Their rows cross_check for its name only until they do, so the
     /// answer must leave them out.
     pub movers: Vec<UserId>,
 }
 
-/// The answer for one joined agency.
+/// The answer for one joined company.
 #[derive(Default)]
 pub struct KnownNames {
     /// The best name on the rows of agents who stay.
-    pub sibling: Option<AgencyName>,
+    pub sibling: Option<CompanyName>,
     /// The name from the latest company event.
-    pub remembered: Option<AgencyName>,
+    pub remembered: Option<CompanyName>,
 }
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub struct Plan {
     pub outcomes: Vec<Outcome>,
     /// In key order, so that two writers cannot deadlock.
     pub writes: BTreeMap<UserId, Write>,
-    /// Agents left without an agency name that `remember` would have given them.
+    /// Agents left without a company name that `remember` would have given them.
     pub names_withheld: u64,
 }
 
@@ -43,23 +43,23 @@ pub enum Replaces {
     RowAt(Option<Version>),
 }
 
-pub fn question(snapshots: &[&UserSnapshot], stored: &HashMap<UserId, Row>) -> Question {
-    let mut question = Question::default();
+pub fn lookup(snapshots: &[&UserSnapshot], stored: &HashMap<UserId, Row>) -> NameLookup {
+    let mut lookup = NameLookup::default();
     for snapshot in snapshots {
         let row = stored.get(&snapshot.id);
         let may_apply = row.is_none_or(|row| Some(snapshot.version) >= row.guard);
-        let old_agency = row.and_then(|row| row.agency.id);
-        if may_apply && snapshot.company != old_agency {
-            // The old agency too: a later snapshot may bring the user back.
-            question.joined.extend(snapshot.company.into_iter().chain(old_agency));
-            question.movers.extend(old_agency.map(|_| snapshot.id));
+        let old_company = row.and_then(|row| row.company.id);
+        if may_apply && snapshot.company != old_company {
+            // The old company too: a later snapshot may bring the user back.
+            lookup.joined.extend(snapshot.company.into_iter().chain(old_company));
+            lookup.movers.extend(old_company.map(|_| snapshot.id));
         }
     }
-    question.joined.sort_unstable();
-    question.joined.dedup();
-    question.movers.sort_unstable();
-    question.movers.dedup();
-    question
+    lookup.joined.sort_unstable();
+    lookup.joined.dedup();
+    lookup.movers.sort_unstable();
+    lookup.movers.dedup();
+    lookup
 }
 
 pub fn plan(
@@ -71,7 +71,7 @@ pub fn plan(
 ) -> Plan {
     let mut rosters = Rosters { known, rules, movable: HashMap::new() };
     for row in movers.iter().filter_map(|user| stored.get(user)) {
-        rosters.enter(&row.agency);
+        rosters.enter(&row.company);
     }
 
     let mut plan = Plan::default();
@@ -83,20 +83,20 @@ pub fn plan(
             continue;
         }
 
-        let old_agency = current.map(|row| &row.agency);
-        let agency = match old_agency {
+        let old_company = current.map(|row| &row.company);
+        let company = match old_company {
             Some(old) if old.id.is_some() && old.id == snapshot.company => old.clone(),
             _ => {
-                old_agency.inspect(|old| rosters.leave(old));
-                let agency = snapshot.company.map(|id| rosters.join(id)).unwrap_or_default();
-                plan.names_withheld += u64::from(rosters.withholds_name_from(&agency));
-                agency
+                old_company.inspect(|old| rosters.leave(old));
+                let company = snapshot.company.map(|id| rosters.join(id)).unwrap_or_default();
+                plan.names_withheld += u64::from(rosters.withholds_name_from(&company));
+                company
             }
         };
         let row = Row {
             display_name: snapshot.display_name.clone(),
             guard: Some(snapshot.version),
-            agency,
+            company,
         };
         if current == Some(&row) {
             plan.outcomes.push(Outcome::Stale);
@@ -109,45 +109,45 @@ pub fn plan(
     plan
 }
 
-/// The names that agencies' rows carry as the run goes on.
+/// The names that companies' rows carry as the run goes on.
 struct Rosters<'a> {
     known: &'a HashMap<CompanyId, KnownNames>,
     rules: Rules,
     /// How many movers and newcomers carry each name that is newer than the standing one.
-    movable: HashMap<CompanyId, BTreeMap<AgencyName, usize>>,
+    movable: HashMap<CompanyId, BTreeMap<CompanyName, usize>>,
 }
 
 impl<'a> Rosters<'a> {
-    fn join(&mut self, company: CompanyId) -> Agency {
+    fn join(&mut self, company: CompanyId) -> Company {
         let movable = self.movable.get(&company).and_then(|names| names.keys().next_back());
         let best = movable.or_else(|| self.standing(company));
-        let agency = Agency {
+        let company = Company {
             id: Some(company),
             name: best.map(|best| best.name.clone()),
             guard: best.and_then(|best| best.guard),
         };
         if movable.is_some() {
-            self.enter(&agency);
+            self.enter(&company);
         }
-        agency
+        company
     }
 
     /// The best name that no snapshot of this run can take away.
-    fn standing(&self, company: CompanyId) -> Option<&'a AgencyName> {
+    fn standing(&self, company: CompanyId) -> Option<&'a CompanyName> {
         let KnownNames { sibling, remembered } = self.known.get(&company)?;
-        AgencyName::newer(remembered.as_ref().filter(|_| self.rules.remembers()), sibling.as_ref())
+        CompanyName::newer(remembered.as_ref().filter(|_| self.rules.remembers()), sibling.as_ref())
     }
 
-    fn enter(&mut self, agency: &Agency) {
-        if let Some((id, name)) = agency.id.zip(agency.known_name())
+    fn enter(&mut self, company: &Company) {
+        if let Some((id, name)) = company.id.zip(company.known_name())
             && self.standing(id).is_none_or(|standing| name.guard > standing.guard)
         {
             *self.movable.entry(id).or_default().entry(name).or_default() += 1;
         }
     }
 
-    fn leave(&mut self, agency: &Agency) {
-        if let Some((id, name)) = agency.id.zip(agency.known_name())
+    fn leave(&mut self, company: &Company) {
+        if let Some((id, name)) = company.id.zip(company.known_name())
             && let Some(names) = self.movable.get_mut(&id)
             && let Some(carriers @ 2..) = names.remove(&name)
         {
@@ -155,8 +155,8 @@ impl<'a> Rosters<'a> {
         }
     }
 
-    fn withholds_name_from(&self, agency: &Agency) -> bool {
-        let known = || agency.id.and_then(|id| self.known.get(&id));
-        agency.name.is_none() && known().is_some_and(|known| known.remembered.is_some())
+    fn withholds_name_from(&self, company: &Company) -> bool {
+        let known = || company.id.and_then(|id| self.known.get(&id));
+        company.name.is_none() && known().is_some_and(|known| known.remembered.is_some())
     }
 }

@@ -3,15 +3,15 @@
 use chrono::Utc;
 
 use super::Worker;
+use crate::dead_letter::Reject;
 use crate::kafka::{Error, Message, Producer};
-use crate::letter::Reject;
-use crate::record::Partition;
+use crate::record::TopicPartition;
 
 /// Takes each reject off the front of `unsent` as its letter is acknowledged, so that a retry after
 /// an error goes on from there.
 pub fn send(
     worker: &Worker,
-    from: &Partition,
+    from: &TopicPartition,
     unsent: &mut &[Reject],
     mut on_sent: impl FnMut(&Reject),
 ) -> Result<(), Error> {

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use slog::{error, info, warn};
 
-use super::duty::{Duty, Stopped};
-use super::tenure::{Assignment, Tenure};
+use super::generation::{Assignment, Generation};
+use super::retrier::{Retrier, Stopped};
+use super::state::LastError;
 use super::writers::Writers;
 use super::{Worker, pruning};
-use crate::kafka::{self, Member, Standing};
-use crate::observe::Trouble;
+use crate::kafka::{self, GroupOutcome, Member};
 use crate::record::Source;
 use crate::threads::{self, Signal};
 
@@ -25,16 +25,17 @@ struct Group<'a> {
 }
 
 pub fn run(worker: &Arc<Worker>, writers: &Writers, stop: Signal) {
-    let duty = Duty::new(worker, worker.log.clone(), worker.board.trouble.clone(), stop.clone());
+    let retrier =
+        Retrier::new(worker, worker.log.clone(), worker.state.last_error.clone(), stop.clone());
     // An instance that cannot write must not take partitions from those that can.
-    if duty.retry(|| Ok(worker.database.check_schema()?)).is_err() {
+    if retrier.retry(|| Ok(worker.database.check_schema()?)).is_err() {
         return;
     }
     let pruner = Arc::clone(worker);
     threads::spawn("pruning", move || {
         let Err(Stopped) = pruning::run(
             &pruner,
-            &Duty::new(&pruner, pruner.log.clone(), Trouble::default(), stop),
+            &Retrier::new(&pruner, pruner.log.clone(), LastError::default(), stop),
         );
     });
 
@@ -44,55 +45,58 @@ pub fn run(worker: &Arc<Worker>, writers: &Writers, stop: Signal) {
     let member =
         Member::new(worker.cluster.clone(), name, topics, settings.run.kafka_session_timeout);
     let mut group = Group { worker, member, topics_reviewed_at: Instant::now() };
-    let Err(Stopped) = group.serve(&duty, writers);
+    let Err(Stopped) = group.serve(&retrier, writers);
     if let Err(error) = group.member.leave() {
         warn!(worker.log, "group-not-left"; "error" => %error);
     }
 }
 
 impl Group<'_> {
-    fn serve(&mut self, duty: &Duty, writers: &Writers) -> Result<Infallible, Stopped> {
+    fn serve(&mut self, retrier: &Retrier, writers: &Writers) -> Result<Infallible, Stopped> {
         loop {
-            duty.go_on()?;
-            let Standing::Member(assignment) = duty.retry(|| Ok(self.join()?))? else { continue };
-            info!(duty.log, "assigned";
+            retrier.go_on()?;
+            let GroupOutcome::Member(assignment) = retrier.retry(|| Ok(self.join()?))? else {
+                continue;
+            };
+            info!(retrier.log, "assigned";
                 "generation" => self.member.generation(), "partitions" => assignment.partitions.len());
-            let mut tenure = Tenure::begin(self.worker, writers, assignment);
-            let attended = self.attend(duty, &mut tenure);
-            tenure.end();
+            let mut generation = Generation::begin(self.worker, writers, assignment);
+            let attended = self.attend(retrier, &mut generation);
+            generation.end();
             // Best effort: a group offset left behind costs only a replay, which changes nothing.
-            _ = tenure.commit(&mut self.member);
+            _ = generation.commit(&mut self.member);
             attended?;
         }
     }
 
-    fn join(&mut self) -> Result<Standing<Assignment>, kafka::Error> {
+    fn join(&mut self) -> Result<GroupOutcome<Assignment>, kafka::Error> {
         self.review_topics()?;
-        let Standing::Member(partitions) = self.member.join()? else {
-            return Ok(Standing::MustRejoin);
+        let GroupOutcome::Member(partitions) = self.member.join()? else {
+            return Ok(GroupOutcome::MustRejoin);
         };
         let offsets = self.member.ask(|coordinator| coordinator.offsets(&partitions))?;
-        Ok(Standing::Member(Assignment { partitions, offsets }))
+        Ok(GroupOutcome::Member(Assignment { partitions, offsets }))
     }
 
     /// Returns when it is time to rejoin. While the coordinator is unreachable the partitions go on:
     /// should one have a new owner by then, its stored position fences the slower of the two.
-    fn attend(&mut self, duty: &Duty, tenure: &mut Tenure) -> Result<(), Stopped> {
+    fn attend(&mut self, retrier: &Retrier, generation: &mut Generation) -> Result<(), Stopped> {
         let heartbeat = HEARTBEAT.min(self.worker.settings.run.kafka_session_timeout / 3);
-        while let Standing::Member(()) = duty.retry(|| Ok(self.turn(tenure)?))? {
-            self.worker.board.confirm();
-            duty.rest(heartbeat)?;
+        while let GroupOutcome::Member(()) = retrier.retry(|| Ok(self.turn(generation)?))? {
+            self.worker.state.confirm();
+            retrier.sleep(heartbeat)?;
         }
         Ok(())
     }
 
-    fn turn(&mut self, tenure: &mut Tenure) -> Result<Standing, kafka::Error> {
-        if self.member.heartbeat()?.must_rejoin() || tenure.commit(&mut self.member)?.must_rejoin()
+    fn turn(&mut self, generation: &mut Generation) -> Result<GroupOutcome, kafka::Error> {
+        if self.member.heartbeat()?.must_rejoin()
+            || generation.commit(&mut self.member)?.must_rejoin()
         {
-            return Ok(Standing::MustRejoin);
+            return Ok(GroupOutcome::MustRejoin);
         }
         if self.topics_reviewed_at.elapsed() < TOPIC_REVIEW {
-            return Ok(Standing::Member(()));
+            return Ok(GroupOutcome::Member(()));
         }
         self.review_topics()?;
         self.member.review_assignment()
@@ -100,7 +104,7 @@ impl Group<'_> {
 
     /// A topic that is missing or denied has no partition to complain of it.
     fn review_topics(&mut self) -> Result<(), kafka::Error> {
-        let Worker { settings, board, log, .. } = &**self.worker;
+        let Worker { settings, state, log, .. } = &**self.worker;
         for source in Source::BOTH {
             let topic = settings.topics.name(source);
             let cause = self
@@ -108,7 +112,7 @@ impl Group<'_> {
                 .ask(|coordinator| coordinator.topic(topic))?
                 .err()
                 .map(|it| it.to_string());
-            match (board.topic_trouble[source as usize].set(cause.clone()), cause) {
+            match (state.topic_errors[source as usize].set(cause.clone()), cause) {
                 (Some(_), None) => info!(log, "recovered"; "topic" => topic),
                 (None, Some(cause)) => error!(log, "failed";
                     "retry_in_s" => TOPIC_REVIEW.as_secs(), "error" => cause, "dependency" => "kafka", "topic" => topic),

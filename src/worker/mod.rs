@@ -4,13 +4,14 @@
 //! Invariant: a record's offset is passed only in the transaction that applies it, or after its
 //! dead letter is acknowledged. The group offset follows the stored position, never leads it.
 
+mod batcher;
 mod dead_letters;
-mod duty;
+mod generation;
 mod group;
-mod intake;
 mod partition;
 mod pruning;
-mod tenure;
+mod retrier;
+mod state;
 mod writers;
 
 use std::sync::Arc;
@@ -18,11 +19,12 @@ use std::time::Duration;
 
 use slog::Logger;
 
+pub use self::state::WorkerState;
 use self::writers::Writers;
+use crate::config::Settings;
 use crate::kafka::Cluster;
-use crate::observe::{Board, Metrics, Pulses, Reporter};
 use crate::postgres::Database;
-use crate::settings::Settings;
+use crate::telemetry::{Metrics, Reporter, Watchdog};
 use crate::threads::{self, Latch, Signal};
 
 /// What the threads share.
@@ -33,8 +35,8 @@ pub struct Worker {
     pub log: Logger,
     pub metrics: Metrics,
     pub reporter: Reporter,
-    pub board: Arc<Board>,
-    pub pulses: Arc<Pulses>,
+    pub state: Arc<WorkerState>,
+    pub watchdog: Arc<Watchdog>,
 }
 
 pub struct Running {
@@ -56,9 +58,9 @@ pub fn start(worker: &Arc<Worker>) -> Running {
 
 impl Running {
     /// Finishes what is in flight, commits offsets and leaves the group. A server that takes longer
-    /// than `patience` is not waited for: the process's exit rolls back whatever is open.
-    pub fn stop(self, patience: Duration) {
+    /// than `timeout` is not waited for: the process's exit rolls back whatever is open.
+    pub fn stop(self, timeout: Duration) {
         drop(self.stop);
-        self.stopped.wait(patience);
+        self.stopped.wait(timeout);
     }
 }

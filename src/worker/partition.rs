@@ -6,13 +6,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use slog::{error, info, o, warn};
 
-use super::duty::{Duty, Failure, Stopped};
-use super::intake::{Intake, Parcel, TopicReplaced};
+use super::batcher::{Batcher, FetchedBatch, TopicReplaced};
+use super::retrier::{Failure, Retrier, Stopped};
+use super::state::PartitionState;
 use super::writers::{InFlight, Writers};
 use super::{Worker, dead_letters};
 use crate::kafka::Reader;
-use crate::observe::{Seat, Timing};
 use crate::postgres::{self, Applied, Position, Start, Step};
+use crate::telemetry::Timing;
 use crate::threads::Signal;
 
 /// A quiet partition writes nothing that would show it a database down or restored, so it looks.
@@ -25,7 +26,7 @@ const LIVE_PACE: Duration = Duration::from_millis(15);
 pub struct Task {
     pub worker: Arc<Worker>,
     pub writers: Writers,
-    pub seat: Arc<Seat>,
+    pub partition_state: Arc<PartitionState>,
     pub group_offset: Option<i64>,
     pub fetch_bytes: i32,
 }
@@ -38,24 +39,25 @@ enum Interruption {
 
 impl Task {
     pub fn run(mut self, stop: Signal) {
-        let partition = &self.seat.partition;
+        let partition = &self.partition_state.partition;
         let log = self
             .worker
             .log
             .new(o!("partition" => partition.index, "topic" => partition.topic.clone()));
-        let duty = Duty::new(&self.worker, log, self.seat.trouble.clone(), stop);
-        while let Ok(intake) = duty.retry(|| self.seek(&duty)) {
-            let Err(interruption) = self.flow(&duty, intake);
+        let retrier =
+            Retrier::new(&self.worker, log, self.partition_state.last_error.clone(), stop);
+        while let Ok(batcher) = retrier.retry(|| self.seek(&retrier)) {
+            let Err(interruption) = self.flow(&retrier, batcher);
             match interruption {
                 Interruption::Stopped => return,
-                Interruption::TopicReplaced => warn!(duty.log, "topic-replaced"),
+                Interruption::TopicReplaced => warn!(retrier.log, "topic-replaced"),
                 Interruption::PositionMoved => {
                     self.worker.metrics.position_conflicts.inc();
-                    warn!(duty.log, "position-moved");
+                    warn!(retrier.log, "position-moved");
                 }
             }
             // Seeking stores a position, which is no longer ours to do once we are revoked.
-            if duty.go_on().is_err() {
+            if retrier.go_on().is_err() {
                 return;
             }
             // It was the group's word at assignment, and we have gone past it since.
@@ -63,10 +65,13 @@ impl Task {
         }
     }
 
-    fn seek<'a>(&'a self, duty: &'a Duty) -> Result<Intake<'a>, Failure> {
-        let Task { worker, seat, .. } = self;
-        let mut reader =
-            Reader::open(&worker.cluster, &seat.partition, worker.settings.run.kafka_fetcher)?;
+    fn seek<'a>(&'a self, retrier: &'a Retrier) -> Result<Batcher<'a>, Failure> {
+        let Task { worker, partition_state, .. } = self;
+        let mut reader = Reader::open(
+            &worker.cluster,
+            &partition_state.partition,
+            worker.settings.run.kafka_fetcher,
+        )?;
         let (offsets, seen_at) = (reader.offsets()?, Instant::now());
         let start = Start {
             first: Position {
@@ -76,96 +81,121 @@ impl Task {
             },
             group_offset: self.group_offset.map(|offset| offset.max(offsets.start)),
         };
-        let position = worker.database.resume(&seat.partition, &start)?;
-        seat.advance(position.next_offset, offsets.end, seen_at);
-        info!(duty.log, "resumed"; "offset" => position.next_offset);
-        Ok(Intake::new(worker, seat, &duty.log, self.fetch_bytes, position, reader))
+        let position = worker.database.resume(&partition_state.partition, &start)?;
+        partition_state.advance(position.next_offset, offsets.end, seen_at);
+        info!(retrier.log, "resumed"; "offset" => position.next_offset);
+        Ok(Batcher::new(worker, partition_state, &retrier.log, self.fetch_bytes, position, reader))
     }
 
-    fn flow(&self, duty: &Duty, mut intake: Intake<'_>) -> Result<Infallible, Interruption> {
+    fn flow(
+        &self,
+        retrier: &Retrier,
+        mut batcher: Batcher<'_>,
+    ) -> Result<Infallible, Interruption> {
         let (mut read_ahead, mut position_known_at) = (None, Instant::now());
         loop {
-            duty.go_on()?;
-            let parcel =
-                read_ahead.take().map_or_else(|| duty.retry(|| Ok(intake.read()?)), Ok)??;
-            let (to, end, seen_at) = (parcel.step.to, parcel.end, parcel.seen_at);
-            let has_news = parcel.step.from != to;
+            retrier.go_on()?;
+            let fetched_batch =
+                read_ahead.take().map_or_else(|| retrier.retry(|| Ok(batcher.read()?)), Ok)??;
+            let (to, end, seen_at) =
+                (fetched_batch.step.to, fetched_batch.end, fetched_batch.seen_at);
+            let has_news = fetched_batch.step.from != to;
             if has_news {
-                self.seat.hold(parcel.contents.oldest, end);
-                self.dead_letter(duty, &parcel)?;
+                self.partition_state.hold(fetched_batch.contents.oldest, end);
+                self.dead_letter(retrier, &fetched_batch)?;
                 let (in_flight, submitted) =
-                    (self.writers.submit(&parcel.batch), SystemTime::now());
+                    (self.writers.submit(&fetched_batch.batch), SystemTime::now());
                 // Only when behind, for otherwise the fetch would wait and hold up the report.
                 // An error will come again at the next read, which retries.
-                read_ahead = (to < end).then(|| intake.read().ok()).flatten();
-                let applied = self.settle(duty, &parcel, in_flight)?;
-                self.report(duty, parcel, applied, submitted);
+                read_ahead = (to < end).then(|| batcher.read().ok()).flatten();
+                let applied = self.settle(retrier, &fetched_batch, in_flight)?;
+                self.report(retrier, fetched_batch, applied, submitted);
                 position_known_at = Instant::now();
             } else if position_known_at.elapsed() > POSITION_CHECK {
-                self.check_position(duty, &parcel.step)?;
+                self.check_position(retrier, &fetched_batch.step)?;
                 position_known_at = Instant::now();
             }
-            self.seat.advance(to, end, seen_at);
+            self.partition_state.advance(to, end, seen_at);
             if has_news && to >= end {
-                duty.rest(LIVE_PACE.saturating_sub(seen_at.elapsed()))?;
+                retrier.sleep(LIVE_PACE.saturating_sub(seen_at.elapsed()))?;
             }
         }
     }
 
-    fn dead_letter(&self, duty: &Duty, parcel: &Parcel) -> Result<(), Stopped> {
-        let mut unsent = parcel.contents.rejects.as_slice();
+    fn dead_letter(&self, retrier: &Retrier, fetched_batch: &FetchedBatch) -> Result<(), Stopped> {
+        let mut unsent = fetched_batch.contents.rejects.as_slice();
         if unsent.is_empty() {
             return Ok(());
         }
-        duty.retry(|| {
-            Ok(dead_letters::send(&self.worker, &self.seat.partition, &mut unsent, |reject| {
-                let timing = Timing {
-                    fetched: parcel.fetched,
-                    submitted: parcel.fetched,
-                    settled: SystemTime::now(),
-                };
-                self.worker.reporter.dead_lettered(&self.seat, reject, timing);
-            })?)
+        retrier.retry(|| {
+            Ok(dead_letters::send(
+                &self.worker,
+                &self.partition_state.partition,
+                &mut unsent,
+                |reject| {
+                    let timing = Timing {
+                        fetched: fetched_batch.fetched,
+                        submitted: fetched_batch.fetched,
+                        settled: SystemTime::now(),
+                    };
+                    self.worker.reporter.dead_lettered(
+                        &self.partition_state.origin(),
+                        reject,
+                        timing,
+                    );
+                },
+            )?)
         })
     }
 
     fn settle(
         &self,
-        duty: &Duty,
-        parcel: &Parcel,
+        retrier: &Retrier,
+        fetched_batch: &FetchedBatch,
         in_flight: InFlight,
     ) -> Result<Applied, Interruption> {
         let mut first_attempt = Some(in_flight);
-        duty.retry(|| {
+        retrier.retry(|| {
             let in_flight =
-                first_attempt.take().unwrap_or_else(|| self.writers.submit(&parcel.batch));
-            match in_flight.wait(duty) {
+                first_attempt.take().unwrap_or_else(|| self.writers.submit(&fetched_batch.batch));
+            match in_flight.wait(retrier) {
                 Err(postgres::Error::PositionMoved) => Ok(Err(Interruption::PositionMoved)),
                 outcome => Ok(Ok(outcome?)),
             }
         })?
     }
 
-    fn report(&self, duty: &Duty, parcel: Parcel, applied: Applied, submitted: SystemTime) {
+    fn report(
+        &self,
+        retrier: &Retrier,
+        fetched_batch: FetchedBatch,
+        applied: Applied,
+        submitted: SystemTime,
+    ) {
         let Worker { reporter, metrics, .. } = &*self.worker;
-        let timing = Timing { fetched: parcel.fetched, submitted, settled: SystemTime::now() };
-        let events =
-            parcel.batch.events.iter().zip(&parcel.contents.contexts).zip(applied.outcomes);
+        let timing =
+            Timing { fetched: fetched_batch.fetched, submitted, settled: SystemTime::now() };
+        let events = fetched_batch
+            .batch
+            .events
+            .iter()
+            .zip(&fetched_batch.contents.contexts)
+            .zip(applied.outcomes);
         reporter.applied(
-            &self.seat,
+            &self.partition_state.origin(),
             timing,
             events.map(|((event, context), outcome)| (event, context, outcome)),
         );
-        reporter.ignored(&self.seat, parcel.contents.ignored);
+        reporter.ignored(&self.partition_state.origin(), fetched_batch.contents.ignored);
         metrics.names_withheld.inc_by(applied.names_withheld);
-        if parcel.is_gap {
-            metrics.offset_gaps.with_label_values(&[self.seat.source.label()]).inc();
-            error!(duty.log, "offset-gap"; "to" => parcel.step.to, "from" => parcel.step.from);
+        if fetched_batch.is_gap {
+            metrics.offset_gaps.with_label_values(&[self.partition_state.source.label()]).inc();
+            error!(retrier.log, "offset-gap"; "to" => fetched_batch.step.to, "from" => fetched_batch.step.from);
         }
     }
 
-    fn check_position(&self, duty: &Duty, step: &Step) -> Result<(), Interruption> {
-        let stored = duty.retry(|| Ok(self.worker.database.position(&step.partition)?))?;
+    fn check_position(&self, retrier: &Retrier, step: &Step) -> Result<(), Interruption> {
+        let stored = retrier.retry(|| Ok(self.worker.database.position(&step.partition)?))?;
         let is_ours =
             stored.is_some_and(|it| it.topic_id == step.topic_id && it.next_offset == step.from);
         if is_ours { Ok(()) } else { Err(Interruption::PositionMoved) }

@@ -6,28 +6,28 @@ use std::time::Duration;
 use slog::{info, warn};
 
 use super::Worker;
-use super::duty::{Duty, Stopped};
+use super::retrier::{Retrier, Stopped};
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
 /// Leaves the database to the writers between steps.
-const BREATHER: Duration = Duration::from_millis(50);
+const STEP_PAUSE: Duration = Duration::from_millis(50);
 
 /// A failure holds nothing up, so it waits for the next round and leaves readiness alone.
-pub fn run(worker: &Worker, duty: &Duty) -> Result<Infallible, Stopped> {
+pub fn run(worker: &Worker, retrier: &Retrier) -> Result<Infallible, Stopped> {
     loop {
         let mut entries = 0;
         loop {
             match worker.database.prune_inbox() {
                 Ok(0) => break,
                 Ok(pruned) => entries += pruned,
-                Err(error) => break warn!(duty.log, "inbox-not-pruned"; "error" => %error),
+                Err(error) => break warn!(retrier.log, "inbox-not-pruned"; "error" => %error),
             }
-            duty.rest(BREATHER)?;
+            retrier.sleep(STEP_PAUSE)?;
         }
         if entries > 0 {
-            info!(duty.log, "inbox-pruned"; "entries" => entries);
+            info!(retrier.log, "inbox-pruned"; "entries" => entries);
         }
-        duty.rest(INTERVAL)?;
+        retrier.sleep(INTERVAL)?;
     }
 }

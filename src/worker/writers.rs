@@ -6,7 +6,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
 use super::Worker;
-use super::duty::Duty;
+use super::retrier::Retrier;
 use crate::postgres::{Applied, Batch, Error};
 use crate::threads;
 
@@ -44,12 +44,12 @@ impl Writers {
 }
 
 impl InFlight {
-    /// The writer has the deadlines, and a pulse of its own.
-    pub fn wait(self, duty: &Duty) -> Result<Applied, Error> {
+    /// The writer has the deadlines, and a watched of its own.
+    pub fn wait(self, retrier: &Retrier) -> Result<Applied, Error> {
         loop {
             match self.0.recv_timeout(BEAT) {
                 Ok(outcome) => return outcome,
-                Err(RecvTimeoutError::Timeout) => duty.beat(),
+                Err(RecvTimeoutError::Timeout) => retrier.beat(),
                 Err(RecvTimeoutError::Disconnected) => unreachable!("every job is answered"),
             }
         }
@@ -57,9 +57,9 @@ impl InFlight {
 }
 
 fn write(worker: &Worker, jobs: &Receiver<Job>) {
-    let pulse = worker.pulses.watch_this_thread();
+    let watched = worker.watchdog.watch_this_thread();
     loop {
-        pulse.beat();
+        watched.beat();
         match jobs.recv_timeout(BEAT) {
             Ok(Job { batch, reply }) => _ = reply.send(worker.database.apply(&batch)),
             Err(RecvTimeoutError::Timeout) => {}

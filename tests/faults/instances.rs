@@ -1,6 +1,6 @@
 //! Several instances in one group.
 
-use crate::scene::{PARTITIONS, Scene, await_retry};
+use crate::faults::scene::{PARTITIONS, Scene, await_retry};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::proxy::Fault;
 use crate::support::wait;

@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use crate::scene::{PARTITIONS, Scene, await_retry};
-use crate::secured::{self, AUTHORITY, PASSWORD, SESSION, USER, over_sasl, over_tls};
-use crate::security_page::{Acl, acls};
+use crate::faults::scene::{PARTITIONS, Scene, await_retry};
+use crate::faults::secured::{self, AUTHORITY, PASSWORD, SESSION, USER, over_sasl, over_tls};
+use crate::faults::security_page::{Acl, acls};
 use crate::support::certs::Authority;
 use crate::support::events::{company, user};
 use crate::support::kafka::Version;
@@ -82,7 +82,7 @@ fn check_sasl(version: Version) {
     let workers = ["plain", "scram-sha-256", "scram-sha-512"].map(|mechanism| {
         over_sasl(&scene.app, scene.kafka, mechanism).set("kafka-sasl-password", PASSWORD).spawn()
     });
-    crate::instances::await_shared_by(&workers.each_ref());
+    crate::faults::instances::await_shared_by(&workers.each_ref());
     let retries = || workers.each_ref().map(|worker| worker.metric("retries_total"));
     let (start, retries_before) = (Instant::now(), retries());
     scene.under_traffic(|| wait::until("two sessions to end", || start.elapsed() > 2 * SESSION));

@@ -1,6 +1,6 @@
 //! Brokers that go away or go silent. Each test has a cluster of its own.
 
-use crate::scene::{PARTITIONS, Scene, await_retry};
+use crate::faults::scene::{PARTITIONS, Scene, await_retry};
 use crate::support::kafka::{Kafka, Node, Options, Version};
 use crate::support::wait;
 

@@ -2,8 +2,8 @@
 
 use std::thread;
 
-use crate::instances::await_shared_by;
-use crate::scene::{Scene, await_retry};
+use crate::faults::instances::await_shared_by;
+use crate::faults::scene::{Scene, await_retry};
 use crate::support::events::{Event, Id, company, guid, user};
 use crate::support::model::CompanyNames;
 use crate::support::proxy::Fault;

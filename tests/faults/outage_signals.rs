@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chrono::DateTime;
 
-use crate::scene::Scene;
+use crate::faults::scene::Scene;
 use crate::support::events::{Event, user};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use crate::instances::await_shared_by;
-use crate::scene::{Scene, await_retry};
-use crate::secured::AUTHORITY;
+use crate::faults::instances::await_shared_by;
+use crate::faults::scene::{Scene, await_retry};
+use crate::faults::secured::AUTHORITY;
 use crate::support::certs::Authority;
 use crate::support::pgbouncer::PgBouncer;
 use crate::support::postgres::Postgres;

@@ -1,6 +1,6 @@
 //! PostgreSQL goes away, goes silent, or goes back in time.
 
-use crate::scene::{Scene, await_retry};
+use crate::faults::scene::{Scene, await_retry};
 use crate::support::postgres::Postgres;
 use crate::support::process;
 use crate::support::proxy::Fault;

@@ -9,7 +9,7 @@ use std::thread;
 
 use serde_json::Value;
 
-use crate::security_page;
+use crate::faults::security_page;
 use crate::support::events::{Body, Event, Id, Source, company, invalid, user};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::model::{CompanyNames, Model};

@@ -1,8 +1,8 @@
 //! Passwords come from files, and show nowhere.
 
-use crate::kafka_access::allow_run;
-use crate::scene::{Scene, await_retry};
-use crate::secured::{self, PASSWORD, USER, over_sasl};
+use crate::faults::kafka_access::allow_run;
+use crate::faults::scene::{Scene, await_retry};
+use crate::faults::secured::{self, PASSWORD, USER, over_sasl};
 use crate::support::daemon::{Scratch, free_port};
 use crate::support::kafka::Version;
 use crate::support::postgres::Postgres;

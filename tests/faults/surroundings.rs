@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::scene::Scene;
+use crate::faults::scene::Scene;
 use crate::support::daemon::free_port;
 use crate::support::events::{Event, user};
 use crate::support::wait;

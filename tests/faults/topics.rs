@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::scene::{PARTITIONS, Scene, await_retry};
+use crate::faults::scene::{PARTITIONS, Scene, await_retry};
 use crate::support::events::{Event, Source, invalid, user};
 use crate::support::kafka::{Kafka, Version};
 

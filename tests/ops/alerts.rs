@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use crate::{command, names_in, read, stdout_of};
+use crate::ops::{command, names_in, read, stdout_of};
 
 pub const RULES: &str = "docs/monitoring/alerts.yml";
 const CASES: &str = "tests/ops/alert_cases.yml";

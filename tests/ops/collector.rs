@@ -8,9 +8,9 @@ use std::str::Lines;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 
+use crate::ops::{command, stdout_of};
 use crate::support::daemon::Scratch;
 use crate::support::process;
-use crate::{command, stdout_of};
 
 pub struct Collector {
     pub url: String,

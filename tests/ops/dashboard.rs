@@ -2,13 +2,13 @@
 
 use serde_json::{Value, json};
 
-use crate::alerts::RULES;
+use crate::ops::alerts::RULES;
+use crate::ops::{CHECKOUT, command, names_in, read};
 use crate::support::daemon::{Daemon, Scratch, free_port};
 use crate::support::events::{Source, company, invalid, user};
 use crate::support::kafka::Version;
 use crate::support::wait;
 use crate::support::world::World;
-use crate::{CHECKOUT, command, names_in, read};
 
 const JOB: &str = "wallet-identity-sync";
 

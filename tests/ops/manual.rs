@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
+use crate::ops::{names_in, read};
 use crate::support::events::{company, guid, user};
 use crate::support::kafka::Version;
 use crate::support::worker::{App, migrated};
 use crate::support::world::World;
-use crate::{names_in, read};
 
 #[test]
 fn every_variable_in_the_example_settings_and_the_runbook_exists() {

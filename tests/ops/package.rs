@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use crate::ops::{BINARY, command, stdout_of};
 use crate::support::daemon::Scratch;
-use crate::{BINARY, command, stdout_of};
 
 const NAME: &str = "wallet-identity-sync";
 const SETTINGS: &str = "etc/wallet-identity-sync/settings.env";

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
+use crate::ops::{CHECKOUT, command, stdout_of};
 use crate::support::daemon::Scratch;
 use crate::support::postgres::Postgres;
-use crate::{CHECKOUT, command, stdout_of};
 
 /// One directory for every build here, so that the dependencies are compiled once.
 const BUILDS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/install");

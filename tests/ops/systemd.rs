@@ -2,13 +2,13 @@
 
 use std::os::unix::net::UnixDatagram;
 
+use crate::ops::{BINARY, command, read, stdout_of};
 use crate::support::daemon::{Scratch, free_port};
 use crate::support::kafka::Version;
 use crate::support::process;
 use crate::support::wait;
 use crate::support::worker::{App, Worker};
 use crate::support::world::World;
-use crate::{BINARY, command, read, stdout_of};
 
 const UNIT: &str = "systemd/wallet-identity-sync.service";
 

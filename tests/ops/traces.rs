@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::net::TcpListener;
 use std::time::Duration;
 
-use crate::collector::{Collector, Message};
+use crate::ops::collector::{Collector, Message};
 use crate::support::daemon::free_port;
 use crate::support::events::{EMAIL, Event, Id, PHONE, Source, invalid, user};
 use crate::support::kafka::Version;

@@ -6,7 +6,7 @@ use crate::support::kafka::{Kafka, Options, Version};
 use crate::support::postgres::Postgres;
 use crate::support::worker::App;
 use crate::support::world::World;
-use crate::{REPLICA, history};
+use crate::tools::{REPLICA, history};
 
 struct Report(Vec<Value>);
 

@@ -5,7 +5,7 @@ use crate::support::kafka::Version;
 use crate::support::model::{CompanyNames, Model};
 use crate::support::postgres::row;
 use crate::support::world::World;
-use crate::{counts, history, synced, tool};
+use crate::tools::{counts, history, synced, tool};
 
 /// A worker that was given the two topics the wrong way round has dead-lettered the whole history.
 fn misread() -> World<'static> {

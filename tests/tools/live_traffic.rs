@@ -12,7 +12,7 @@ use crate::support::model::{CompanyNames, Model};
 use crate::support::postgres::Postgres;
 use crate::support::wait;
 use crate::support::world::World;
-use crate::{REPLICA, corrupt, counts, delete, tool};
+use crate::tools::{REPLICA, corrupt, counts, delete, tool};
 
 const AGENCIES: Id = 5;
 /// Users up to this one get no traffic, so only `resync` can mend their rows.

@@ -8,7 +8,7 @@ use crate::support::kafka::Version;
 use crate::support::process;
 use crate::support::worker::App;
 use crate::support::world::World;
-use crate::{corrupt, history, synced};
+use crate::tools::{corrupt, history, synced};
 
 /// What a terminal is sent, by way of `script`.
 fn on_a_terminal(app: &App, args: &str) -> String {

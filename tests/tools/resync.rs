@@ -10,7 +10,7 @@ use crate::support::model::{CompanyNames, Model};
 use crate::support::postgres::row;
 use crate::support::world::World;
 use crate::support::{daemon, process, wait};
-use crate::{REPLICA, consume, corrupt, counts, delete, dump, history, synced, tool};
+use crate::tools::{REPLICA, consume, corrupt, counts, delete, dump, history, synced, tool};
 
 /// One row different, one behind and one missing. The inbox holds every event that would mend them.
 fn damaged() -> World<'static> {

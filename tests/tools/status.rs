@@ -7,7 +7,7 @@ use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
 use crate::support::wait;
 use crate::support::world::World;
-use crate::{counts, history, synced, tool};
+use crate::tools::{counts, history, synced, tool};
 
 fn partitions(world: &World) -> Vec<Value> {
     tool(world, &["status"]).succeeded().json()["partitions"].as_array().unwrap().clone()

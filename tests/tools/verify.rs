@@ -4,7 +4,7 @@ use crate::support::events::{Source, company, guid, invalid, other, tombstone, u
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
 use crate::support::world::World;
-use crate::{consume, corrupt, counts, delete, history, synced, tool};
+use crate::tools::{consume, corrupt, counts, delete, history, synced, tool};
 
 #[track_caller]
 fn assert_no_drift(world: &World, expected: Value) {

@@ -5,8 +5,9 @@ use std::io;
 
 use bytes::{Buf, Bytes};
 
-use super::records::{Clock, Records, malformed};
-use super::{Entry, Obstacle, codec};
+use super::codec::malformed;
+use super::records::{Clock, Records};
+use super::{Entry, FallbackReason, codec};
 use crate::kafka::Error;
 
 /// The base offset and the length, which the length does not count.
@@ -55,16 +56,16 @@ impl Batches {
         Batches { rest: bytes, aborted_ahead: aborted, aborting: HashSet::new(), open: None }
     }
 
-    pub fn obstacle(&self) -> Option<Obstacle> {
+    pub fn fallback(&self) -> Option<FallbackReason> {
         let first = Batch::split_from(&mut self.rest.clone()).ok()??;
         if first.attributes & TRANSACTIONAL != 0 {
-            return Some(Obstacle::Transactions);
+            return Some(FallbackReason::Transactions);
         }
         if first.attributes & CODEC != 0 {
-            return Some(Obstacle::Compression);
+            return Some(FallbackReason::Compression);
         }
         let mut records = first.records().ok()?.map_while(Result::ok);
-        records.any(|record| !record.headers.is_empty()).then_some(Obstacle::Headers)
+        records.any(|record| !record.headers.is_empty()).then_some(FallbackReason::Headers)
     }
 
     fn advance(&mut self) -> Result<Option<Entry>, Error> {

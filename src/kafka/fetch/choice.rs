@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FetcherSetting {
     /// The `kafka` crate wherever it reads correctly, else wire
     Auto,
@@ -21,12 +21,12 @@ pub enum FetcherKind {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Choice {
     Kafka,
-    Wire(Obstacle),
+    Wire(FallbackReason),
 }
 
 /// A reason not to use the `kafka` crate.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Obstacle {
+pub enum FallbackReason {
     #[error("the settings pin the wire fetcher")]
     Setting,
     #[error("the broker does not accept Fetch version 0, as from Kafka 4")]
@@ -76,7 +76,7 @@ impl fmt::Display for Choice {
             Choice::Kafka => {
                 f.write_str("the broker accepts Fetch version 0 and the records are plain")
             }
-            Choice::Wire(obstacle) => obstacle.fmt(f),
+            Choice::Wire(fallback) => fallback.fmt(f),
         }
     }
 }

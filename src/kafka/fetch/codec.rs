@@ -5,8 +5,6 @@ use std::io::{self, BufRead, BufReader, Read};
 use bytes::{Buf, Bytes};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
-use super::records::malformed;
-
 pub type Input = Box<dyn BufRead + Send>;
 
 /// Java clients cut their snappy into blocks behind this header; librdkafka sends one bare block.
@@ -41,6 +39,10 @@ pub fn inflate(codec: i16, body: Bytes) -> io::Result<Input> {
         }
         _ => return Err(malformed("its compression codec is unknown")),
     })
+}
+
+pub fn malformed(what: &'static str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, what)
 }
 
 fn snappy_block(block: &[u8]) -> io::Result<Bytes> {

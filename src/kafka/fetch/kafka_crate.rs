@@ -8,16 +8,16 @@ use std::time::Duration;
 use ::kafka::client::{FetchPartition, KafkaClient, SecurityConfig};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::{Entry, Fetch, Fetcher, LONG_POLL, Obstacle};
+use super::{Entry, FallbackReason, Fetch, LONG_POLL};
 use crate::kafka::connection::CLIENT_ID;
 use crate::kafka::{Address, Cluster};
-use crate::record::{Partition, Record};
+use crate::record::{Record, TopicPartition};
 use crate::threads;
 
 pub struct KafkaCrate {
     requests: Sender<Request>,
-    replies: Receiver<Result<Fetch, Obstacle>>,
-    patience: Duration,
+    replies: Receiver<Result<Fetch, FallbackReason>>,
+    timeout: Duration,
 }
 
 struct Request {
@@ -26,7 +26,7 @@ struct Request {
 }
 
 impl KafkaCrate {
-    pub fn start(cluster: &Cluster, leader: &Address, partition: &Partition) -> KafkaCrate {
+    pub fn start(cluster: &Cluster, leader: &Address, partition: &TopicPartition) -> KafkaCrate {
         let hosts = vec![leader.to_string()];
         let mut client = match cluster.tls.clone() {
             Some(tls) => KafkaClient::new_secure(hosts, SecurityConfig::new(tls)),
@@ -44,24 +44,20 @@ impl KafkaCrate {
                 .iter()
                 .try_for_each(|request| outbox.send(fetch(&mut client, &partition, request)));
         });
-        KafkaCrate { requests, replies, patience: cluster.timeout + LONG_POLL }
+        KafkaCrate { requests, replies, timeout: cluster.timeout + LONG_POLL }
     }
-}
 
-impl Fetcher for KafkaCrate {
-    type Failure = Obstacle;
-
-    fn fetch(&mut self, offset: i64, max_bytes: i32) -> Result<Fetch, Obstacle> {
+    pub(super) fn fetch(&mut self, offset: i64, max_bytes: i32) -> Result<Fetch, FallbackReason> {
         self.requests.send(Request { offset, max_bytes }).map_err(failed)?;
-        self.replies.recv_timeout(self.patience).map_err(|_| failed("the broker is silent"))?
+        self.replies.recv_timeout(self.timeout).map_err(|_| failed("the broker is silent"))?
     }
 }
 
 fn fetch(
     client: &mut KafkaClient,
-    partition: &Partition,
+    partition: &TopicPartition,
     request: Request,
-) -> Result<Fetch, Obstacle> {
+) -> Result<Fetch, FallbackReason> {
     if !client.topics().contains(&partition.topic) {
         client.set_fetch_max_wait_time(LONG_POLL).map_err(failed)?;
         // Asking for the topic by name could create it.
@@ -72,26 +68,27 @@ fn fetch(
         client.fetch_messages(&[wanted.with_max_bytes(request.max_bytes)]).map_err(failed)?;
     let mut found =
         replies.iter().flat_map(|reply| reply.topics()).flat_map(|topic| topic.partitions());
-    let data = found.next().ok_or(Obstacle::Skipped(request.offset))?.data().map_err(failed)?;
+    let data =
+        found.next().ok_or(FallbackReason::Skipped(request.offset))?.data().map_err(failed)?;
 
     let end = data.highwatermark_offset();
     if data.messages().is_empty() && request.offset < end {
-        return Err(Obstacle::Skipped(request.offset));
+        return Err(FallbackReason::Skipped(request.offset));
     }
     let present = |bytes: &[u8]| (!bytes.is_empty()).then(|| bytes.to_vec());
     let mut records = Vec::with_capacity(data.messages().len());
     for (offset, message) in (request.offset..).zip(data.messages()) {
         if message.offset != offset {
-            return Err(Obstacle::Skipped(offset));
+            return Err(FallbackReason::Skipped(offset));
         }
         let (key, value) = (present(message.key), present(message.value).into());
         records.push(Record { offset, key, value, ..Record::default() });
     }
     let last_offset = records.last().map(|record| record.offset);
     let entries = Box::new(records.into_iter().map(|record| Ok(Entry::Record(record))));
-    Ok(Fetch { entries, end, obstacle: None, last_offset })
+    Ok(Fetch { entries, end, fallback: None, last_offset })
 }
 
-fn failed(cause: impl ToString) -> Obstacle {
-    Obstacle::Failed(cause.to_string())
+fn failed(cause: impl ToString) -> FallbackReason {
+    FallbackReason::Failed(cause.to_string())
 }

@@ -11,7 +11,7 @@ mod reader;
 mod records;
 mod wire;
 
-pub use choice::{Choice, FetcherKind, FetcherSetting, Obstacle};
+pub use choice::{Choice, FallbackReason, FetcherKind, FetcherSetting};
 pub use reader::Reader;
 
 use std::time::Duration;
@@ -22,19 +22,12 @@ use crate::record::Record;
 /// How long a broker holds a fetch that finds nothing. A partition notices a stop no sooner.
 const LONG_POLL: Duration = Duration::from_millis(500);
 
-trait Fetcher {
-    type Failure;
-
-    /// Asks for about `max_bytes` of what follows `offset`.
-    fn fetch(&mut self, offset: i64, max_bytes: i32) -> Result<Fetch, Self::Failure>;
-}
-
 struct Fetch {
     entries: Entries,
     /// Where the partition's committed records ended at the time.
     end: i64,
     /// What the first batch holds that the `kafka` crate could not read.
-    obstacle: Option<Obstacle>,
+    fallback: Option<FallbackReason>,
     /// That of the last entry, where it is known without reading them.
     last_offset: Option<i64>,
 }

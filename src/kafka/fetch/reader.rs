@@ -8,13 +8,13 @@ use kafka_protocol::messages::{DescribeProducersRequest, FetchRequest};
 use uuid::Uuid;
 
 use super::kafka_crate::KafkaCrate;
-use super::{Choice, Entries, Entry, Fetch, Fetcher, FetcherSetting, Obstacle};
+use super::{Choice, Entries, Entry, FallbackReason, Fetch, FetcherSetting};
 use crate::kafka::leader::Leader;
 use crate::kafka::{Cluster, Error};
-use crate::record::{Partition, Record};
+use crate::record::{Record, TopicPartition};
 
 /// On a quiet partition, this keeps the wire connection open and finds a topic made anew.
-const VOUCH_INTERVAL: Duration = Duration::from_secs(10);
+const CROSS_CHECK_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Open a new one after any error; that also makes the choice of fetcher afresh.
 pub struct Reader {
@@ -33,16 +33,16 @@ enum Route {
     Undecided,
     Crate {
         fetcher: KafkaCrate,
-        vouched_at: Instant,
+        checked_at: Instant,
     },
-    Wire(Obstacle),
+    Wire(FallbackReason),
 }
 
 impl Reader {
     /// Opens at offset 0.
     pub fn open(
         cluster: &Cluster,
-        partition: &Partition,
+        partition: &TopicPartition,
         setting: FetcherSetting,
     ) -> Result<Reader, Error> {
         let mut reader = Reader {
@@ -55,8 +55,8 @@ impl Reader {
             fetched_from: 0,
             ahead: nothing().peekable(),
         };
-        if let Some(obstacle) = reader.standing_obstacle() {
-            reader.hand_over(obstacle)?;
+        if let Some(fallback) = reader.known_fallback() {
+            reader.fall_back(fallback)?;
         }
         Ok(reader)
     }
@@ -84,7 +84,7 @@ impl Reader {
         match &self.route {
             Route::Undecided => None,
             Route::Crate { .. } => Some(Choice::Kafka),
-            Route::Wire(obstacle) => Some(Choice::Wire(obstacle.clone())),
+            Route::Wire(fallback) => Some(Choice::Wire(fallback.clone())),
         }
     }
 
@@ -140,87 +140,90 @@ impl Reader {
     pub fn reread_by_wire(&mut self, offset: i64) -> bool {
         let can = self.setting == FetcherSetting::Auto && matches!(self.route, Route::Crate { .. });
         if can {
-            self.route = Route::Wire(Obstacle::Invalid(offset));
+            self.route = Route::Wire(FallbackReason::Invalid(offset));
             self.seek(offset);
         }
         can
     }
 
     fn fetch(&mut self, max_bytes: i32) -> Result<Fetch, Error> {
-        let obstacle = match &mut self.route {
+        let fallback = match &mut self.route {
             Route::Wire(_) => return self.leader.fetch(self.position, max_bytes),
             Route::Undecided => {
                 let probe = self.leader.fetch(self.position, 1)?;
-                match probe.obstacle {
-                    Some(obstacle) => obstacle,
+                match probe.fallback {
+                    Some(fallback) => fallback,
                     None if probe.end <= self.position => {
                         return Ok(Fetch { entries: nothing(), ..probe });
                     }
-                    None if self.leader.has_transactional_producer()? => Obstacle::Transactions,
+                    None if self.leader.has_transactional_producer()? => {
+                        FallbackReason::Transactions
+                    }
                     None => {
                         let Leader { connection, partition, .. } = &self.leader;
                         let fetcher =
                             KafkaCrate::start(&self.cluster, &connection.broker, partition);
-                        self.route = Route::Crate { fetcher, vouched_at: Instant::now() };
+                        self.route = Route::Crate { fetcher, checked_at: Instant::now() };
                         return self.fetch(max_bytes);
                     }
                 }
             }
-            Route::Crate { fetcher, vouched_at } => match fetcher.fetch(self.position, max_bytes) {
+            Route::Crate { fetcher, checked_at } => match fetcher.fetch(self.position, max_bytes) {
                 Ok(fetch)
-                    if fetch.end <= self.position && vouched_at.elapsed() < VOUCH_INTERVAL =>
+                    if fetch.end <= self.position
+                        && checked_at.elapsed() < CROSS_CHECK_INTERVAL =>
                 {
                     return Ok(fetch);
                 }
                 Ok(fetch) => {
-                    *vouched_at = Instant::now();
-                    match self.vouch(fetch.last_offset)? {
-                        Some(obstacle) => obstacle,
+                    *checked_at = Instant::now();
+                    match self.cross_check(fetch.last_offset)? {
+                        Some(fallback) => fallback,
                         None => return Ok(fetch),
                     }
                 }
-                // Wire goes first: if it fails too, the trouble is not the crate's.
-                Err(obstacle) => {
+                // Wire goes first: if it fails too, the last_error is not the crate's.
+                Err(fallback) => {
                     let fetch = self.leader.fetch(self.position, max_bytes)?;
-                    self.hand_over(obstacle)?;
+                    self.fall_back(fallback)?;
                     return Ok(fetch);
                 }
             },
         };
-        self.hand_over(obstacle)?;
+        self.fall_back(fallback)?;
         self.fetch(max_bytes)
     }
 
     /// The crate sees no topic ids, transactions or headers, so wire checks each of its replies.
     /// A producer that takes to headers keeps to them, and so the newest batch tells.
-    fn vouch(&mut self, newest_offset: Option<i64>) -> Result<Option<Obstacle>, Error> {
+    fn cross_check(&mut self, newest_offset: Option<i64>) -> Result<Option<FallbackReason>, Error> {
         self.leader.confirm_topic()?;
         if self.leader.has_transactional_producer()? {
-            return Ok(Some(Obstacle::Transactions));
+            return Ok(Some(FallbackReason::Transactions));
         }
         let Some(offset) = newest_offset else { return Ok(None) };
-        Ok(self.leader.fetch(offset, 1)?.obstacle)
+        Ok(self.leader.fetch(offset, 1)?.fallback)
     }
 
     /// What rules the crate out before a record is read.
-    fn standing_obstacle(&self) -> Option<Obstacle> {
+    fn known_fallback(&self) -> Option<FallbackReason> {
         let versions = &self.leader.connection.versions;
         let takes_version_0 = versions.accepted::<FetchRequest>().is_some_and(|it| it.contains(&0));
         [
-            (self.setting == FetcherSetting::Wire, Obstacle::Setting),
-            (!takes_version_0, Obstacle::NewBroker),
-            (self.cluster.sasl.is_some(), Obstacle::Sasl),
-            (versions.common::<DescribeProducersRequest>().is_none(), Obstacle::OldBroker),
+            (self.setting == FetcherSetting::Wire, FallbackReason::Setting),
+            (!takes_version_0, FallbackReason::NewBroker),
+            (self.cluster.sasl.is_some(), FallbackReason::Sasl),
+            (versions.common::<DescribeProducersRequest>().is_none(), FallbackReason::OldBroker),
         ]
         .into_iter()
-        .find_map(|(applies, obstacle)| applies.then_some(obstacle))
+        .find_map(|(applies, fallback)| applies.then_some(fallback))
     }
 
-    fn hand_over(&mut self, obstacle: Obstacle) -> Result<(), Error> {
+    fn fall_back(&mut self, fallback: FallbackReason) -> Result<(), Error> {
         if self.setting == FetcherSetting::Kafka {
-            return Err(Error::Pinned(obstacle));
+            return Err(Error::Pinned(fallback));
         }
-        self.route = Route::Wire(obstacle);
+        self.route = Route::Wire(fallback);
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use chrono::DateTime;
 
-use super::codec::Input;
+use super::codec::{Input, malformed};
 use crate::record::{Header, MAX_VALUE_BYTES, Record, Value};
 
 /// For a record's key and headers together.
@@ -123,8 +123,4 @@ fn byte(input: &mut impl BufRead) -> io::Result<u8> {
     let byte = *input.fill_buf()?.first().ok_or_else(|| malformed("a record ends early"))?;
     input.consume(1);
     Ok(byte)
-}
-
-pub fn malformed(what: &'static str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, what)
 }

@@ -4,16 +4,14 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
 use super::batches::{Aborted, Batches};
-use super::{Fetch, Fetcher, LONG_POLL};
+use super::{Fetch, LONG_POLL};
 use crate::kafka::Error;
 use crate::kafka::cluster::{millis, topic_name};
 use crate::kafka::leader::{Leader, READ_COMMITTED};
 
-impl Fetcher for Leader {
-    type Failure = Error;
-
+impl Leader {
     /// The broker returns the first batch whole even if it is over `max_bytes`.
-    fn fetch(&mut self, offset: i64, max_bytes: i32) -> Result<Fetch, Error> {
+    pub(super) fn fetch(&mut self, offset: i64, max_bytes: i32) -> Result<Fetch, Error> {
         let partition = FetchPartition::default()
             .with_partition(self.partition.index)
             .with_fetch_offset(offset)
@@ -38,7 +36,7 @@ impl Fetcher for Leader {
             return Ok(Fetch {
                 entries: Box::new(std::iter::empty()),
                 end: self.offsets()?.end,
-                obstacle: None,
+                fallback: None,
                 last_offset: None,
             });
         };
@@ -48,7 +46,7 @@ impl Fetcher for Leader {
             aborted.map(|it| Aborted { first_offset: it.first_offset, producer: it.producer_id.0 });
         let batches = Batches::new(found.records.unwrap_or_default(), aborted.collect());
         Ok(Fetch {
-            obstacle: batches.obstacle(),
+            fallback: batches.fallback(),
             entries: Box::new(batches),
             end: found.last_stable_offset,
             last_offset: None,

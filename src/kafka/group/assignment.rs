@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition;
+use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition as AssignedTopic;
 use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 
 use crate::kafka::cluster::topic_name;
-use crate::record::Partition;
+use crate::record::TopicPartition;
 
 /// Every client's default, so a group can mix this worker with others during a cut-over.
 pub const ASSIGNOR: &str = "range";
 
 /// The partitions of each topic that exists.
-pub type Layout = BTreeMap<String, Vec<Partition>>;
+pub type Layout = BTreeMap<String, Vec<TopicPartition>>;
 
 pub fn subscription(topics: &[String]) -> Bytes {
     let topics = topics.iter().cloned().map(StrBytes::from_string).collect();
@@ -29,9 +29,9 @@ pub fn subscribed_topics(subscription: Bytes) -> Vec<String> {
         .collect()
 }
 
-pub fn assignment(partitions: &[Partition]) -> Bytes {
-    let topic = |run: &[Partition]| {
-        TopicPartition::default()
+pub fn assignment(partitions: &[TopicPartition]) -> Bytes {
+    let topic = |run: &[TopicPartition]| {
+        AssignedTopic::default()
             .with_topic(topic_name(&run[0].topic))
             .with_partitions(run.iter().map(|partition| partition.index).collect())
     };
@@ -39,16 +39,16 @@ pub fn assignment(partitions: &[Partition]) -> Bytes {
     encode(&ConsumerProtocolAssignment::default().with_assigned_partitions(topics))
 }
 
-pub fn assigned_partitions(assignment: Bytes) -> Vec<Partition> {
+pub fn assigned_partitions(assignment: Bytes) -> Vec<TopicPartition> {
     let topics = decode::<ConsumerProtocolAssignment>(assignment).assigned_partitions;
-    let partitions = |TopicPartition { topic, partitions, .. }| {
-        partitions.into_iter().map(move |index| Partition { topic: topic.to_string(), index })
+    let partitions = |AssignedTopic { topic, partitions, .. }| {
+        partitions.into_iter().map(move |index| TopicPartition { topic: topic.to_string(), index })
     };
     topics.into_iter().flat_map(partitions).collect()
 }
 
 /// Deals each topic's partitions to its subscribers in even runs. One share for each subscription.
-pub fn by_range(subscriptions: &[Vec<String>], layout: &Layout) -> Vec<Vec<Partition>> {
+pub fn by_range(subscriptions: &[Vec<String>], layout: &Layout) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); subscriptions.len()];
     for (topic, partitions) in layout {
         let takers =
@@ -85,16 +85,16 @@ mod tests {
         let topic = |name: &str, count| {
             (
                 name.to_owned(),
-                (0..count).map(|index| Partition { topic: name.to_owned(), index }).collect(),
+                (0..count).map(|index| TopicPartition { topic: name.to_owned(), index }).collect(),
             )
         };
         let layout = Layout::from([topic("a", 7), topic("b", 1)]);
         let both = vec!["a".to_owned(), "b".to_owned()];
         let shares = by_range(&[vec!["a".to_owned()], both.clone(), both, vec![]], &layout);
-        let shown = |share: &Vec<Partition>| {
+        let shown = |share: &Vec<TopicPartition>| {
             assigned_partitions(assignment(share))
                 .iter()
-                .map(Partition::to_string)
+                .map(TopicPartition::to_string)
                 .collect::<String>()
         };
         let shown: Vec<_> = shares.iter().map(shown).collect();

@@ -16,7 +16,7 @@ use crate::kafka::cluster::topic_name;
 use crate::kafka::connection::Connection;
 use crate::kafka::error::Resource;
 use crate::kafka::{Address, Cluster, Error, Topic};
-use crate::record::Partition;
+use crate::record::TopicPartition;
 
 pub struct Coordinator {
     pub(super) connection: Connection,
@@ -69,8 +69,11 @@ impl Coordinator {
     }
 
     /// Those of the partitions that have a group offset.
-    pub fn offsets(&mut self, partitions: &[Partition]) -> Result<HashMap<Partition, i64>, Error> {
-        let topic = |run: &[Partition]| {
+    pub fn offsets(
+        &mut self,
+        partitions: &[TopicPartition],
+    ) -> Result<HashMap<TopicPartition, i64>, Error> {
+        let topic = |run: &[TopicPartition]| {
             OffsetFetchRequestTopic::default()
                 .with_name(topic_name(&run[0].topic))
                 .with_partition_indexes(run.iter().map(|partition| partition.index).collect())
@@ -87,8 +90,10 @@ impl Coordinator {
             for found in topic.partitions {
                 Resource::Topic(topic.name.to_string()).check(found.error_code)?;
                 if found.committed_offset >= 0 {
-                    let partition =
-                        Partition { topic: topic.name.to_string(), index: found.partition_index };
+                    let partition = TopicPartition {
+                        topic: topic.name.to_string(),
+                        index: found.partition_index,
+                    };
                     offsets.insert(partition, found.committed_offset);
                 }
             }
@@ -97,7 +102,7 @@ impl Coordinator {
     }
 
     /// For each assigned partition, its member's id and host.
-    pub fn owners(&mut self) -> Result<HashMap<Partition, String>, Error> {
+    pub fn owners(&mut self) -> Result<HashMap<TopicPartition, String>, Error> {
         let mut owners = HashMap::new();
         for member in self.describe()?.members {
             let owner =

@@ -19,7 +19,7 @@ use super::assignment::{self, ASSIGNOR, Layout};
 use crate::kafka::cluster::{millis, topic_name};
 use crate::kafka::error::Resource;
 use crate::kafka::{Cluster, Error};
-use crate::record::Partition;
+use crate::record::TopicPartition;
 
 pub struct Member {
     cluster: Cluster,
@@ -29,17 +29,17 @@ pub struct Member {
     coordinator: Option<Coordinator>,
     id: StrBytes,
     generation: i32,
-    /// What we dealt out as this generation's leader, and of which topics.
-    dealt: Option<Dealt>,
+    /// What we assigned out as this generation's leader, and of which topics.
+    assigned: Option<Assigned>,
 }
 
-struct Dealt {
+struct Assigned {
     topics: Vec<String>,
     layout: Layout,
 }
 
 /// An answer that holds only while we are in the current generation.
-pub enum Standing<T = ()> {
+pub enum GroupOutcome<T = ()> {
     Member(T),
     MustRejoin,
 }
@@ -60,7 +60,7 @@ impl Member {
             coordinator: None,
             id,
             generation: -1,
-            dealt: None,
+            assigned: None,
         }
     }
 
@@ -69,7 +69,7 @@ impl Member {
     }
 
     /// Waits for the other members, for up to the session timeout. Returns our partitions.
-    pub fn join(&mut self) -> Result<Standing<Vec<Partition>>, Error> {
+    pub fn join(&mut self) -> Result<GroupOutcome<Vec<TopicPartition>>, Error> {
         self.as_member(|member, coordinator| {
             let protocol = JoinGroupRequestProtocol::default()
                 .with_name(ASSIGNOR.into())
@@ -86,11 +86,11 @@ impl Member {
                 member.id = joined.member_id;
             }
             coordinator.resource.check(joined.error_code)?;
-            (member.generation, member.dealt) = (joined.generation_id, None);
+            (member.generation, member.assigned) = (joined.generation_id, None);
 
             let is_leader = joined.leader == member.id;
             let shares =
-                if is_leader { member.deal(coordinator, joined.members)? } else { Vec::new() };
+                if is_leader { member.assign(coordinator, joined.members)? } else { Vec::new() };
             let request = SyncGroupRequest::default()
                 .with_group_id(coordinator.group.clone())
                 .with_generation_id(member.generation)
@@ -102,7 +102,7 @@ impl Member {
         })
     }
 
-    pub fn heartbeat(&mut self) -> Result<Standing, Error> {
+    pub fn heartbeat(&mut self) -> Result<GroupOutcome, Error> {
         self.as_member(|member, coordinator| {
             let request = HeartbeatRequest::default()
                 .with_group_id(coordinator.group.clone())
@@ -113,21 +113,21 @@ impl Member {
     }
 
     /// Only the leader can start a rebalance, so it watches for partitions added and topics gone.
-    pub fn review_assignment(&mut self) -> Result<Standing, Error> {
-        let is_current = self.with_coordinator(|member, coordinator| match &member.dealt {
-            Some(dealt) => Ok(layout(coordinator, &dealt.topics)? == dealt.layout),
+    pub fn review_assignment(&mut self) -> Result<GroupOutcome, Error> {
+        let is_current = self.with_coordinator(|member, coordinator| match &member.assigned {
+            Some(assigned) => Ok(layout(coordinator, &assigned.topics)? == assigned.layout),
             None => Ok(true),
         })?;
-        Ok(if is_current { Standing::Member(()) } else { Standing::MustRejoin })
+        Ok(if is_current { GroupOutcome::Member(()) } else { GroupOutcome::MustRejoin })
     }
 
-    pub fn commit(&mut self, offsets: &[(Partition, i64)]) -> Result<Standing, Error> {
-        let partition = |(partition, offset): &(Partition, i64)| {
+    pub fn commit(&mut self, offsets: &[(TopicPartition, i64)]) -> Result<GroupOutcome, Error> {
+        let partition = |(partition, offset): &(TopicPartition, i64)| {
             OffsetCommitRequestPartition::default()
                 .with_partition_index(partition.index)
                 .with_committed_offset(*offset)
         };
-        let topic = |run: &[(Partition, i64)]| {
+        let topic = |run: &[(TopicPartition, i64)]| {
             OffsetCommitRequestTopic::default()
                 .with_name(topic_name(&run[0].0.topic))
                 .with_partitions(run.iter().map(partition).collect())
@@ -178,7 +178,7 @@ impl Member {
         self.with_coordinator(|_, coordinator| question(coordinator))
     }
 
-    fn deal(
+    fn assign(
         &mut self,
         coordinator: &mut Coordinator,
         mut members: Vec<JoinGroupResponseMember>,
@@ -191,8 +191,8 @@ impl Member {
         topics.dedup();
         let layout = layout(coordinator, &topics)?;
         let shares = std::iter::zip(members, assignment::by_range(&subscriptions, &layout));
-        self.dealt = Some(Dealt { topics, layout });
-        let share = |(member, share): (JoinGroupResponseMember, Vec<Partition>)| {
+        self.assigned = Some(Assigned { topics, layout });
+        let share = |(member, share): (JoinGroupResponseMember, Vec<TopicPartition>)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(member.member_id)
                 .with_assignment(assignment::assignment(&share))
@@ -203,19 +203,19 @@ impl Member {
     fn as_member<T>(
         &mut self,
         exchange: impl FnOnce(&mut Member, &mut Coordinator) -> Result<T, Error>,
-    ) -> Result<Standing<T>, Error> {
+    ) -> Result<GroupOutcome<T>, Error> {
         use ResponseError::{
             IllegalGeneration, MemberIdRequired, RebalanceInProgress, UnknownMemberId,
         };
         self.with_coordinator(|member, coordinator| match exchange(member, coordinator) {
-            Ok(value) => Ok(Standing::Member(value)),
+            Ok(value) => Ok(GroupOutcome::Member(value)),
             Err(error) => match error.code() {
                 Some(MemberIdRequired | RebalanceInProgress | IllegalGeneration) => {
-                    Ok(Standing::MustRejoin)
+                    Ok(GroupOutcome::MustRejoin)
                 }
                 Some(UnknownMemberId) => {
                     member.id = StrBytes::default();
-                    Ok(Standing::MustRejoin)
+                    Ok(GroupOutcome::MustRejoin)
                 }
                 _ => Err(error),
             },
@@ -245,8 +245,8 @@ fn layout(coordinator: &mut Coordinator, topics: &[String]) -> Result<Layout, Er
     Ok(layout)
 }
 
-impl<T> Standing<T> {
+impl<T> GroupOutcome<T> {
     pub fn must_rejoin(&self) -> bool {
-        matches!(self, Standing::MustRejoin)
+        matches!(self, GroupOutcome::MustRejoin)
     }
 }

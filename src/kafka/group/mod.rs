@@ -5,4 +5,4 @@ mod coordinator;
 mod member;
 
 pub use coordinator::Coordinator;
-pub use member::{Member, Standing};
+pub use member::{GroupOutcome, Member};

@@ -1,0 +1,131 @@
+//! The command line: one module for each command.
+
+mod apply;
+mod check;
+mod decode;
+mod dlq;
+mod output;
+mod record_file;
+mod resync;
+mod run;
+mod status;
+mod verify;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+use crate::config::{self, BadSettings, DatabaseSettings, Settings};
+
+/// Keeps the wallet's PostgreSQL copy of user and agency names current from identity's Kafka topics
+///
+/// To begin, set WALLET_SYNC_DATABASE_URL and WALLET_SYNC_KAFKA_BROKERS, then use the commands
+/// migrate, check and run, in that order. Every setting is both a flag and a variable; see each
+/// command's --help.
+///
+/// Exit status: 0 done, 1 failed or found a fault, 2 bad usage or settings.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+enum Command {
+    /// Consume both topics into the replica, and serve /metrics, /healthz and /readyz
+    ///
+    /// Runs until SIGTERM or SIGINT, and logs JSON lines on stdout. It outlasts an outage of either
+    /// server by retrying. Instances with the same settings share the partitions.
+    Run(Settings),
+    /// Create or upgrade the schema; safe to repeat, and over a replica table that is already filled
+    Migrate(DatabaseSettings),
+    /// Print what the worker makes of each record in a file; needs no servers
+    ///
+    /// For example: kcat -C -J -e -b HOST:PORT -t pin.identity.users.v1 | wallet-identity-sync decode -
+    Decode(decode::Args),
+    /// Write the records in a file to the replica, as `run` would; needs no Kafka
+    Apply(apply::Args),
+    /// Check the settings, both servers, grants, ACLs, and how the newest records decode
+    Check(check::Args),
+    /// Show each partition's owner, position and lag, and count the replica's rows
+    Status(status::Args),
+    /// Compare the replica with both topics; exit 1 if it has drifted
+    ///
+    /// Reads the topics outside the consumer group and changes nothing. It shows ids, never names.
+    Verify(verify::Args),
+    /// Repair what `verify` finds, and fill in known agency names
+    ///
+    /// Never overwrites a newer version and leaves positions alone, so it is safe beside running
+    /// workers, and safe to interrupt.
+    Resync(resync::Args),
+    /// List or redrive dead letters
+    #[command(subcommand)]
+    Dlq(dlq::Command),
+    /// Write the man pages
+    #[command(hide = true)]
+    Man { directory: PathBuf },
+}
+
+/// Runs the command on the process's command line.
+pub fn main() -> ExitCode {
+    let error = match parse().map_err(anyhow::Error::from).and_then(execute) {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
+    // Whoever was reading, `head` perhaps, has all it wants.
+    if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != io::ErrorKind::BrokenPipe) {
+        _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+    }
+    ExitCode::from(if error.is::<BadSettings>() { 2 } else { 1 })
+}
+
+fn parse() -> Result<Command, BadSettings> {
+    let parsed =
+        interface().try_get_matches().and_then(|matches| Command::from_arg_matches(&matches));
+    parsed.map_err(|error| match error.kind() {
+        ErrorKind::DisplayHelp
+        | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        | ErrorKind::DisplayVersion => error.exit(),
+        _ => config::explain(&error, &interface()),
+    })
+}
+
+/// By default the help shows each variable's current value, secrets and all.
+fn interface() -> clap::Command {
+    fn discreet(command: clap::Command) -> clap::Command {
+        command
+            .mut_args(|argument| match argument.get_env() {
+                Some(_) => argument.hide_env_values(true),
+                None => argument,
+            })
+            .mut_subcommands(discreet)
+    }
+    discreet(Command::command())
+}
+
+fn execute(command: Command) -> anyhow::Result<ExitCode> {
+    let unknown = config::unknown_variables(&interface());
+    if !matches!(command, Command::Run(_) | Command::Check(_)) {
+        unknown
+            .iter()
+            .try_for_each(|name| writeln!(io::stderr(), "warning: {name} is not a setting"))?;
+    }
+    match command {
+        Command::Check(args) => return check::run(&args, &unknown),
+        Command::Verify(args) => return verify::run(&args),
+        Command::Run(settings) => run::run(settings, &unknown)?,
+        Command::Migrate(settings) => migrate(&settings)?,
+        Command::Decode(args) => decode::run(&args)?,
+        Command::Apply(args) => apply::run(&args)?,
+        Command::Status(args) => status::run(&args)?,
+        Command::Resync(args) => resync::run(&args)?,
+        Command::Dlq(command) => dlq::run(&command)?,
+        Command::Man { directory } => clap_mangen::generate_to(interface(), directory)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn migrate(settings: &DatabaseSettings) -> anyhow::Result<()> {
+    for name in settings.database(1)?.migrate()? {
+        writeln!(io::stdout(), "Applied {name}.")?;
+    }
+    Ok(writeln!(io::stdout(), "The schema is up to date.")?)
+}

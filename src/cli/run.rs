@@ -1,0 +1,90 @@
+//! `run`: starts the worker, then feeds systemd's watchdog until a signal comes.
+
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use slog::{info, warn};
+
+use crate::config::{BadSettings, Settings};
+use crate::telemetry::http::{self, Routes};
+use crate::telemetry::{Metrics, Reporter, TraceSettings, Tracer, Watchdog, log, systemd};
+use crate::threads::{self, Signal};
+use crate::worker::{self, Worker, WorkerState};
+
+/// With a second each for the last spans and log lines, the process is gone within ten.
+const STOP_TIMEOUT: Duration = Duration::from_secs(6);
+
+pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<()> {
+    settings.topics.check()?;
+    // One connection more than the writers', for positions and pruning.
+    let database = settings.database.database(settings.run.writers + 1)?;
+    let cluster = settings.kafka.cluster()?;
+    let traces = TraceSettings::from_environment().map_err(BadSettings::from)?;
+    let listen = settings.run.http_listen;
+    let listener = TcpListener::bind(listen).with_context(|| {
+        format!("cannot listen on {listen}; free it or change WALLET_SYNC_HTTP_LISTEN")
+    })?;
+
+    let metrics = Metrics::new()?;
+    let (log, output) = log::start(metrics.log_lines_dropped.clone());
+    log::exit_on_panic(log.clone(), output.clone());
+    let terminated = on_termination()?;
+    info!(log, "started"; "release" => env!("CARGO_PKG_VERSION"), "http_listen" => %listener.local_addr()?);
+    unknown_variables.iter().for_each(|name| warn!(log, "unknown-variable"; "variable" => name));
+
+    let tracer = Tracer::start(traces, log.clone(), metrics.spans_dropped.clone());
+    let (state, watchdog) =
+        (Arc::new(WorkerState::new()), Arc::new(Watchdog::new(longest_turn(&settings))));
+    let observed = Arc::clone(&state);
+    http::serve(
+        listener,
+        Routes {
+            metrics: metrics.clone(),
+            status: Box::new(move || observed.status()),
+            watchdog: watchdog.clone(),
+        },
+    );
+    let reporter =
+        Reporter::new(log.clone(), metrics.clone(), tracer.clone(), settings.run.log_rate);
+    let worker =
+        Arc::new(Worker { settings, cluster, database, log, metrics, reporter, state, watchdog });
+    let running = worker::start(&worker);
+
+    systemd::ready();
+    while !terminated.wait(systemd::tick()) {
+        worker.reporter.summarize();
+        if worker.watchdog.stuck().is_none() {
+            systemd::alive(worker.state.status().not_ready_cause.as_deref().unwrap_or("consuming"));
+        }
+    }
+
+    systemd::stopping();
+    info!(worker.log, "stopping");
+    running.stop(STOP_TIMEOUT);
+    worker.reporter.summarize();
+    tracer.flush();
+    info!(worker.log, "stopped");
+    output.flush();
+    // Closing the pool would wait on a server that may be frozen.
+    std::process::exit(0)
+}
+
+fn on_termination() -> anyhow::Result<Signal> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let (latch, terminated) = threads::latch();
+    threads::spawn("signals", move || {
+        signals.forever().next();
+        drop(latch);
+    });
+    Ok(terminated)
+}
+
+/// The longest backoff, and ten deadlines run out in a row.
+fn longest_turn(settings: &Settings) -> Duration {
+    let kafka = settings.kafka.kafka_timeout.max(settings.run.kafka_session_timeout);
+    Duration::from_secs(60) + kafka.max(settings.database.database_timeout) * 10
+}

@@ -1,0 +1,41 @@
+//! How settings spell the values of the core's enums, which do not depend on clap themselves.
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+
+use crate::kafka::FetcherSetting;
+use crate::replica::CompanyNames;
+
+impl ValueEnum for CompanyNames {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[CompanyNames::Siblings, CompanyNames::Remember]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            CompanyNames::Siblings => PossibleValue::new("siblings")
+                .help("From the agency's other rows only, as the spec says"),
+            CompanyNames::Remember => PossibleValue::new("remember").help(
+                "Also from the last company event seen, even if the agency had no agents then",
+            ),
+        })
+    }
+}
+
+impl ValueEnum for FetcherSetting {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[FetcherSetting::Auto, FetcherSetting::Kafka, FetcherSetting::Wire]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            FetcherSetting::Auto => PossibleValue::new("auto")
+                .help("The `kafka` crate wherever it reads correctly, else wire"),
+            FetcherSetting::Kafka => PossibleValue::new("kafka")
+                .help("The `kafka` crate, pausing a partition that it cannot read"),
+            FetcherSetting::Wire => {
+                PossibleValue::new("wire").help("The built-in client, which reads everything")
+            }
+        })
+    }
+}

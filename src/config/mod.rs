@@ -1,0 +1,104 @@
+//! Every setting, as a flag and a `WALLET_SYNC_*` variable. The comments on fields are the help.
+//!
+//! Invariant: no message about a setting quotes its value.
+
+mod choices;
+mod database;
+mod kafka;
+mod records;
+mod usage;
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Args, value_parser};
+pub use database::DatabaseSettings;
+pub use kafka::KafkaSettings;
+pub use records::{ApplySettings, MetadataSettings, Topics};
+pub use usage::{BadSettings, explain, unknown_variables};
+
+use crate::kafka::FetcherSetting;
+
+/// All that `run` takes.
+#[derive(Args)]
+pub struct Settings {
+    #[command(flatten)]
+    pub database: DatabaseSettings,
+    #[command(flatten)]
+    pub kafka: KafkaSettings,
+    #[command(flatten)]
+    pub run: RunSettings,
+    #[command(flatten)]
+    pub apply: ApplySettings,
+    #[command(flatten)]
+    pub topics: Topics,
+    #[command(flatten)]
+    pub metadata: MetadataSettings,
+}
+
+/// What the tools that read the topics and the replica take.
+#[derive(Args)]
+pub struct ToolSettings {
+    #[command(flatten)]
+    pub database: DatabaseSettings,
+    #[command(flatten)]
+    pub kafka: KafkaSettings,
+    #[command(flatten)]
+    pub apply: ApplySettings,
+    #[command(flatten)]
+    pub topics: Topics,
+    #[command(flatten)]
+    pub metadata: MetadataSettings,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Worker")]
+pub struct RunSettings {
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, env = "WALLET_SYNC_HTTP_LISTEN", value_name = "HOST:PORT")]
+    #[arg(default_value = "127.0.0.1:9464", value_parser = socket_address)]
+    pub http_listen: SocketAddr,
+
+    /// Which client pulls the records
+    #[arg(long, env = "WALLET_SYNC_KAFKA_FETCHER", value_name = "FETCHER")]
+    #[arg(default_value = "auto", ignore_case = true)]
+    pub kafka_fetcher: FetcherSetting,
+
+    /// How long a silent instance keeps its partitions
+    #[arg(long, env = "WALLET_SYNC_KAFKA_SESSION_TIMEOUT", value_name = "SECONDS")]
+    #[arg(default_value = "30", value_parser = seconds)]
+    pub kafka_session_timeout: Duration,
+
+    /// Writer threads, each with a connection to PostgreSQL
+    #[arg(long, env = "WALLET_SYNC_WRITERS", value_name = "COUNT")]
+    #[arg(default_value = "4", value_parser = value_parser!(u32).range(1..=64))]
+    pub writers: u32,
+
+    /// Routine log lines a second; those over it are counted in a summary
+    #[arg(long, env = "WALLET_SYNC_LOG_RATE", value_name = "LINES", default_value = "200")]
+    pub log_rate: u32,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (1..=3_600).contains(seconds));
+    seconds.map(Duration::from_secs).ok_or("expected whole seconds, from 1 to 3600")
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let address = text.trim().to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    address.ok_or("expected HOST:PORT, such as 127.0.0.1:9464")
+}
+
+/// The value of the variable `name`, or of the file that `{name}_FILE` points to.
+fn secret(name: &str, value: Option<&str>, file: Option<&Path>) -> anyhow::Result<Option<String>> {
+    let Some(file) = file else { return Ok(value.map(str::to_owned)) };
+    anyhow::ensure!(value.is_none(), "{name} and {name}_FILE are both set; keep one");
+    // The path is not shown, in case the secret itself was put in its place.
+    let text = std::fs::read_to_string(file)
+        .with_context(|| format!("{name}_FILE: cannot read the file"))?;
+    let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+    anyhow::ensure!(!secret.is_empty(), "{name}_FILE: the file is empty");
+    Ok(Some(secret.to_owned()))
+}

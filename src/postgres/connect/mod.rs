@@ -1,0 +1,8 @@
+//! From a connection string to a pooled connection with a timeout.
+
+mod pool;
+mod target;
+mod timeout_proxy;
+
+pub use pool::Database;
+pub use target::Target;

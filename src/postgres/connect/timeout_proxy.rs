@@ -1,0 +1,146 @@
+//! Gives a connection a deadline.
+//!
+//! The `postgres` crate has no read timeout and hides its socket, so a frozen server or proxy
+//! would hold a writer for ever. We therefore own the socket to the server and let the crate talk
+//! through it, over a local connection that can be cut. TLS passes through, end to end.
+
+use std::fs::Permissions;
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, Shutdown, TcpListener};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixListener;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use postgres::Config;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::target::Server;
+use crate::net;
+use crate::threads::{self, lock};
+
+/// How often a silent connection is held against its deadline.
+const TICK: Duration = Duration::from_millis(500);
+
+pub struct TimeoutProxy(Arc<Mutex<State>>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    /// Nobody is waiting for the server, so silence is fine.
+    Idle,
+    Awaited {
+        since: Instant,
+        timeout: Duration,
+    },
+    Closed,
+    CutAfter(Duration),
+}
+
+impl TimeoutProxy {
+    /// Connects to `server`, then has `log_in` connect through the proxy with the given config.
+    pub fn open<T>(
+        server: &Server,
+        mut config: Config,
+        timeout: Duration,
+        log_in: impl FnOnce(Config) -> T,
+    ) -> io::Result<(TimeoutProxy, T)> {
+        let private_directory;
+        let (remote, listener): (Socket, Socket) = match server {
+            Server::Tcp { name, address, port } => {
+                let remote = net::connect((address.as_str(), *port), timeout)?;
+                let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+                config
+                    .host(name)
+                    .hostaddr(Ipv4Addr::LOCALHOST.into())
+                    .port(listener.local_addr()?.port());
+                (remote.into(), listener.into())
+            }
+            // The server may trust this socket for our uid, so no other user may reach its listener.
+            Server::Unix { directory, port } => {
+                let file = format!(".s.PGSQL.{port}");
+                let remote = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+                remote.set_write_timeout(Some(timeout))?;
+                remote.connect(&SockAddr::unix(directory.join(&file))?)?;
+                private_directory = tempfile::Builder::new()
+                    .permissions(Permissions::from_mode(0o700))
+                    .tempdir()?;
+                config.host_path(private_directory.path()).port(*port);
+                (remote, UnixListener::bind(private_directory.path().join(file))?.into())
+            }
+        };
+        remote.set_read_timeout(Some(TICK))?;
+        remote.set_write_timeout(None)?;
+        listener.set_read_timeout(Some(timeout))?;
+
+        let proxy = TimeoutProxy(Arc::new(Mutex::new(State::Idle)));
+        proxy.await_server(timeout);
+        let state = Arc::clone(&proxy.0);
+        threads::spawn("pg-read", move || relay(listener, remote, &state));
+        let outcome = log_in(config);
+        proxy.set_idle();
+        Ok((proxy, outcome))
+    }
+
+    /// From now on, `timeout` without a byte from the server cuts the connection.
+    pub fn await_server(&self, timeout: Duration) {
+        self.set(State::Awaited { since: Instant::now(), timeout });
+    }
+
+    pub fn set_idle(&self) {
+        self.set(State::Idle);
+    }
+
+    pub fn state(&self) -> State {
+        *lock(&self.0)
+    }
+
+    fn set(&self, next: State) {
+        let mut state = lock(&self.0);
+        if matches!(*state, State::Idle | State::Awaited { .. }) {
+            *state = next;
+        }
+    }
+}
+
+fn relay(listener: Socket, remote: Socket, state: &Mutex<State>) {
+    let Ok((local, _)) = listener.accept() else { return };
+    drop(listener);
+    // Fails only on a Unix socket, which has no delay to turn off.
+    _ = local.set_tcp_nodelay(true);
+    _ = local.set_read_timeout(None);
+    let (local, remote) = (Arc::new(local), Arc::new(remote));
+
+    let (requests, server) = (Arc::clone(&local), Arc::clone(&remote));
+    threads::spawn("pg-write", move || {
+        _ = io::copy(&mut io::BufReader::with_capacity(64 << 10, &*requests), &mut &*server);
+        // A failed write leaves the other direction open: the server's last words say why.
+        _ = server.shutdown(Shutdown::Write);
+    });
+
+    let end = relay_replies(&remote, &local, state);
+    *lock(state) = end;
+    _ = local.shutdown(Shutdown::Both);
+    _ = remote.shutdown(Shutdown::Both);
+}
+
+fn relay_replies(mut remote: &Socket, mut local: &Socket, state: &Mutex<State>) -> State {
+    let mut buffer = vec![0; 64 << 10];
+    let mut last_heard = Instant::now();
+    loop {
+        match remote.read(&mut buffer) {
+            Ok(count @ 1..) if local.write_all(&buffer[..count]).is_ok() => {
+                last_heard = Instant::now();
+            }
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                if let State::Awaited { since, timeout } = *lock(state)
+                    && since.max(last_heard).elapsed() > timeout
+                {
+                    return State::CutAfter(timeout);
+                }
+            }
+            _ => return State::Closed,
+        }
+    }
+}

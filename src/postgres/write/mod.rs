@@ -1,0 +1,16 @@
+//! The transaction that applies a batch, and the statements that it is made of.
+
+mod apply;
+mod companies;
+mod copy;
+mod inbox;
+pub(super) mod insert_fast_path;
+mod names;
+mod positions;
+pub(super) mod transaction;
+pub(super) mod users;
+
+pub use apply::{Applied, Batch};
+pub use positions::{Position, Start, Step};
+
+use super::{Database, Error};

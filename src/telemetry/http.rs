@@ -1,0 +1,118 @@
+//! The metrics port: one request to a connection, and no client can keep another waiting.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::{Metrics, Status, Watchdog};
+use crate::threads;
+
+const MAX_CONNECTIONS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 8 << 10;
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Routes {
+    pub metrics: Metrics,
+    pub status: Box<dyn Fn() -> Status + Send + Sync>,
+    pub watchdog: Arc<Watchdog>,
+}
+
+struct Response {
+    status: &'static str,
+    content_type: &'static str,
+    body: String,
+}
+
+pub fn serve(listener: TcpListener, routes: Routes) {
+    let routes = Arc::new(routes);
+    threads::spawn("http", move || {
+        let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
+        for client in listener.incoming() {
+            let Ok(client) = client.map(Arc::new) else {
+                // Out of file descriptors, most likely; trying again at once would spin.
+                std::thread::sleep(Duration::from_millis(100));
+                continue;
+            };
+            // The oldest gives way, so that silent clients cannot lock a health check out.
+            open.retain(|client| client.strong_count() > 0);
+            if open.len() >= MAX_CONNECTIONS {
+                _ = open
+                    .pop_front()
+                    .and_then(|oldest| oldest.upgrade())
+                    .map(|it| it.shutdown(Shutdown::Both));
+            }
+            open.push_back(Arc::downgrade(&client));
+            let routes = Arc::clone(&routes);
+            _ = std::thread::Builder::new()
+                .name("http-client".into())
+                .spawn(move || answer(&client, &routes));
+        }
+    });
+}
+
+fn answer(mut client: &TcpStream, routes: &Routes) -> io::Result<()> {
+    let deadline = Instant::now() + TIMEOUT;
+    let (mut buffer, mut filled) = ([0; MAX_REQUEST_BYTES], 0);
+    let (response, wants_body) = loop {
+        // A timeout of zero is an error, which is what should come of a deadline passed.
+        client.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+        match client.read(&mut buffer[filled..])? {
+            0 => return Ok(()),
+            count => filled += count,
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut request = httparse::Request::new(&mut headers);
+        match (request.parse(&buffer[..filled]), request.method, request.path) {
+            (Ok(httparse::Status::Partial), ..) if filled < buffer.len() => {}
+            (Ok(httparse::Status::Partial), ..) => {
+                break (refusal("431 Request Header Fields Too Large"), true);
+            }
+            (Ok(_), Some(method @ ("GET" | "HEAD")), Some(path)) => {
+                break (routes.get(path), method == "GET");
+            }
+            (Ok(_), ..) => break (refusal("405 Method Not Allowed"), true),
+            (Err(_), ..) => break (refusal("400 Bad Request"), true),
+        }
+    };
+    let Response { status, content_type, body } = response;
+    let head = format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
+         Allow: GET, HEAD\r\nConnection: close\r\n\r\n",
+        body.len()
+    );
+    client.set_write_timeout(Some(TIMEOUT))?;
+    client.write_all((if wants_body { head + &body } else { head }).as_bytes())
+}
+
+impl Routes {
+    fn get(&self, target: &str) -> Response {
+        match target.split('?').next() {
+            Some("/healthz") => verdict(self.watchdog.stuck(), "ok", "stuck"),
+            Some("/readyz") => verdict((self.status)().not_ready_cause, "ready", "not-ready"),
+            Some("/metrics") => match self.metrics.render(&(self.status)()) {
+                Ok(body) => {
+                    Response { status: "200 OK", content_type: prometheus::TEXT_FORMAT, body }
+                }
+                Err(_) => refusal("500 Internal Server Error"),
+            },
+            _ => refusal("404 Not Found"),
+        }
+    }
+}
+
+fn verdict(cause: Option<String>, good: &str, bad: &str) -> Response {
+    let (status, body) = match cause {
+        None => ("200 OK", json!({ "status": good })),
+        Some(cause) => ("503 Service Unavailable", json!({ "status": bad, "cause": cause })),
+    };
+    Response { status, content_type: "application/json", body: format!("{body}\n") }
+}
+
+fn refusal(status: &'static str) -> Response {
+    let body = format!("{status}. Try GET /metrics, /healthz or /readyz.\n");
+    Response { status, content_type: "text/plain", body }
+}

@@ -1,0 +1,149 @@
+//! The Prometheus metrics. Every series but a partition's own exists from the start.
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, TextEncoder,
+};
+
+use super::Status;
+use crate::kafka::FetcherKind;
+use crate::record::Source;
+
+const DURATION_BUCKETS_MS: [f64; 13] =
+    [1., 2.5, 5., 10., 25., 50., 100., 250., 500., 1_000., 5_000., 30_000., 300_000.];
+
+#[derive(Clone)]
+pub struct Metrics {
+    registry: Registry,
+    pub consume_duration_ms: Histogram,
+    pub consumed: IntCounterVec,
+    pub upserted: IntCounterVec,
+    pub stale: IntCounterVec,
+    pub duplicates: IntCounterVec,
+    pub no_rows: IntCounterVec,
+    pub ignored: IntCounterVec,
+    pub offset_gaps: IntCounterVec,
+    pub retries: IntCounterVec,
+    pub dead_letters: IntCounter,
+    pub contract_mismatches: IntCounter,
+    pub position_conflicts: IntCounter,
+    pub names_withheld: IntCounter,
+    pub log_lines_dropped: IntCounter,
+    pub spans_dropped: IntCounter,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Metrics> {
+        let registry = registry()?;
+        let counter = |name, help| register(&registry, IntCounter::new(name, help)?);
+        let counters = |name, help, label, values: [&str; 2]| {
+            let counters = IntCounterVec::new(Opts::new(name, help), &[label])?;
+            values.iter().for_each(|value| _ = counters.with_label_values(&[value]));
+            register(&registry, counters)
+        };
+        let by_source =
+            |name, help| counters(name, help, "source", Source::BOTH.map(Source::label));
+        let duration = HistogramOpts::new(
+            "consume_duration_ms",
+            "Milliseconds from a record's fetch to its commit",
+        );
+        let duration = Histogram::with_opts(duration.buckets(DURATION_BUCKETS_MS.to_vec()))?;
+        Ok(Metrics {
+            consume_duration_ms: register(&registry, duration)?,
+            consumed: by_source("consumed_total", "Records consumed, whatever became of them")?,
+            upserted: by_source("upserted_total", "Events that changed the replica")?,
+            stale: by_source("stale_total", "Events stopped by a version guard")?,
+            duplicates: by_source(
+                "duplicates_total",
+                "Events whose message id was already processed",
+            )?,
+            no_rows: by_source("no_rows_total", "Company events for a company without agents")?,
+            ignored: by_source("ignored_total", "Tombstones, and events of other types")?,
+            offset_gaps: by_source(
+                "offset_gaps_total",
+                "Times a position was no longer in its partition",
+            )?,
+            retries: counters(
+                "retries_total",
+                "Failed attempts",
+                "dependency",
+                ["postgres", "kafka"],
+            )?,
+            dead_letters: counter("dlq_total", "Invalid records written to the dead-letter topic")?,
+            contract_mismatches: counter(
+                "contract_mismatch_total",
+                "Events whose contract version is not 1",
+            )?,
+            position_conflicts: counter(
+                "position_conflicts_total",
+                "Times a stored position had moved",
+            )?,
+            names_withheld: counter(
+                "company_names_withheld_total",
+                "Agents denied a known agency name",
+            )?,
+            log_lines_dropped: counter(
+                "log_lines_dropped_total",
+                "Log lines that stdout did not take",
+            )?,
+            spans_dropped: counter("spans_dropped_total", "Spans that the collector did not get")?,
+            registry,
+        })
+    }
+
+    pub fn render(&self, status: &Status) -> prometheus::Result<String> {
+        TextEncoder::new()
+            .encode_to_string(&[self.registry.gather(), gauges(status)?.gather()].concat())
+    }
+}
+
+/// Made anew for each scrape, so that lag grows while the threads are stuck and a revoked
+/// partition leaves no series behind.
+fn gauges(status: &Status) -> prometheus::Result<Registry> {
+    let registry = registry()?;
+    let gauge = |name, help| register(&registry, IntGauge::new(name, help)?);
+    let gauges =
+        |name, help, labels| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels)?);
+
+    let lag =
+        GaugeVec::new(Opts::new("lag_seconds", "Age of the oldest unapplied record"), &["source"])?;
+    let lag = register(&registry, lag)?;
+    for source in Source::BOTH {
+        lag.with_label_values(&[source.label()]).set(status.lag[source as usize].as_secs_f64());
+    }
+    let records = gauges(
+        "partition_lag_records",
+        "Offsets from a position to its end",
+        &["source", "partition"],
+    )?;
+    for partition in &status.partitions {
+        records
+            .with_label_values(&[partition.source.label(), &partition.index.to_string()])
+            .set(partition.records_behind);
+    }
+    let fetchers = gauges("fetcher", "Partitions on each fetcher", &["fetcher"])?;
+    for kind in FetcherKind::BOTH {
+        let count =
+            status.partitions.iter().filter(|partition| partition.fetcher == Some(kind)).count();
+        fetchers.with_label_values(&[kind.label()]).set(count as i64);
+    }
+    let paused = status.partitions.iter().filter(|partition| partition.is_paused).count();
+    gauge("paused_partitions", "Partitions waiting to retry")?.set(paused as i64);
+    gauge("assigned_partitions", "Partitions that this instance owns")?
+        .set(status.partitions.len() as i64);
+    gauge("ready", "1 while /readyz answers 200")?.set(status.not_ready_cause.is_none().into());
+    Ok(registry)
+}
+
+fn registry() -> prometheus::Result<Registry> {
+    Registry::new_custom(Some("wallet_identity_sync".to_owned()), None)
+}
+
+fn register<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: C,
+) -> prometheus::Result<C> {
+    registry.register(Box::new(collector.clone()))?;
+    Ok(collector)
+}

@@ -1,0 +1,184 @@
+//! Tells the log, the metrics and the tracer what became of each record.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::time::{Instant, SystemTime};
+
+use slog::{Logger, error, info, o, warn};
+
+use super::rate_limit::RateLimit;
+use super::trace::{Handling, TraceId};
+use super::{Metrics, Tracer};
+use crate::dead_letter::Reject;
+use crate::decode::{Context, INVALID_PAYLOAD, Ignored};
+use crate::record::{Origin, Source};
+use crate::replica::{Event, Outcome, Snapshot};
+use crate::threads::lock;
+
+/// A producer that puts an id in its type must not fill our memory.
+const MAX_IGNORED_TYPES: usize = 1_000;
+
+pub struct Reporter {
+    log: Logger,
+    metrics: Metrics,
+    tracer: Tracer,
+    routine_lines: Mutex<RateLimit>,
+    warnings: Mutex<RateLimit>,
+    ignored_types: Mutex<HashSet<(Source, Ignored)>>,
+}
+
+/// When a batch passed each stage.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    pub fetched: SystemTime,
+    pub submitted: SystemTime,
+    pub settled: SystemTime,
+}
+
+impl Reporter {
+    pub fn new(log: Logger, metrics: Metrics, tracer: Tracer, lines_per_second: u32) -> Reporter {
+        let limit = |rate| Mutex::new(RateLimit::new(rate, Instant::now()));
+        Reporter {
+            log,
+            metrics,
+            tracer,
+            routine_lines: limit(lines_per_second),
+            warnings: limit((lines_per_second / 2).max(10)),
+            ignored_types: Mutex::default(),
+        }
+    }
+
+    pub fn applied<'a>(
+        &self,
+        origin: &Origin,
+        timing: Timing,
+        events: impl Iterator<Item = (&'a Event, &'a Context, Outcome)>,
+    ) {
+        let Metrics { consumed, upserted, stale, duplicates, no_rows, .. } = &self.metrics;
+        let [consumed, upserted, stale, duplicates, no_rows] =
+            [consumed, upserted, stale, duplicates, no_rows]
+                .map(|counters| counters.with_label_values(&[origin.source.label()]).local());
+        let durations = self.metrics.consume_duration_ms.local();
+        let duration_ms =
+            timing.settled.duration_since(timing.fetched).unwrap_or_default().as_secs_f64() * 1e3;
+
+        let mut limit = lock(&self.routine_lines);
+        limit.top_up(Instant::now());
+        for (event, context, outcome) in events {
+            let (counter, name) = match outcome {
+                Outcome::Upserted => (&upserted, "upserted"),
+                Outcome::Stale => (&stale, "skipped-stale"),
+                Outcome::Duplicate => (&duplicates, "skipped-duplicate"),
+                Outcome::NoRows => (&no_rows, "no-rows"),
+            };
+            consumed.inc();
+            counter.inc();
+            durations.observe(duration_ms);
+            let trace = self.tracer.record(
+                origin,
+                context,
+                event.message_id.as_ref(),
+                timing,
+                Handling::Written(name),
+            );
+            let log = || self.event_log(origin, context, trace).new(identity(event));
+            if limit.admits(&["consumed", name]) {
+                let log = log();
+                info!(log, "consumed");
+                match (&event.snapshot, outcome) {
+                    (Snapshot::User(user), Outcome::Upserted) => {
+                        info!(log, "{name}"; "display_name" => %user.display_name)
+                    }
+                    (Snapshot::Company(company), Outcome::Upserted) => {
+                        info!(log, "{name}"; "company_name" => &company.name)
+                    }
+                    _ => info!(log, "{name}"),
+                }
+            }
+            self.warn_of_oddities(context, log);
+        }
+        [consumed, upserted, stale, duplicates, no_rows].iter().for_each(|counter| counter.flush());
+    }
+
+    pub fn ignored(&self, origin: &Origin, records: Vec<Ignored>) {
+        for counters in [&self.metrics.consumed, &self.metrics.ignored] {
+            counters.with_label_values(&[origin.source.label()]).inc_by(records.len() as u64);
+        }
+        let mut seen = lock(&self.ignored_types);
+        for ignored in records {
+            if seen.len() < MAX_IGNORED_TYPES && seen.insert((origin.source, ignored.clone())) {
+                warn!(self.log, "ignored"; "event_type" => %ignored, "source" => origin.source.label());
+            }
+        }
+    }
+
+    /// Never folded: each of these needs someone's attention.
+    pub fn dead_lettered(&self, origin: &Origin, reject: &Reject, timing: Timing) {
+        let Reject { reason, message_id, context, .. } = reject;
+        let trace = self.tracer.record(
+            origin,
+            context,
+            message_id.as_ref(),
+            timing,
+            Handling::Rejected(*reason),
+        );
+        let log = self.event_log(origin, context, trace).new(o!(
+            "message_id" => message_id.clone().map(|id| id.0),
+            "key" => reject.key().map(|key| key.to_string()),
+            "version" => None::<i64>,
+        ));
+        error!(log, "failed"; "code" => INVALID_PAYLOAD, "reason" => %reason);
+        self.warn_of_oddities(context, || log.clone());
+        self.metrics.consumed.with_label_values(&[origin.source.label()]).inc();
+        self.metrics.dead_letters.inc();
+    }
+
+    /// Counts the lines that were left out since the last summary.
+    pub fn summarize(&self) {
+        let mut folded = lock(&self.routine_lines).take_folded();
+        folded.append(&mut lock(&self.warnings).take_folded());
+        let count = |name| folded.get(name).copied().unwrap_or(0);
+        if !folded.is_empty() {
+            info!(self.log, "summary";
+                "name_altered" => count("name-altered"), "contract_mismatch" => count("contract-mismatch"),
+                "no_rows" => count("no-rows"), "skipped_stale" => count("skipped-stale"),
+                "skipped_duplicate" => count("skipped-duplicate"), "upserted" => count("upserted"),
+                "consumed" => count("consumed"));
+        }
+    }
+
+    fn warn_of_oddities(&self, context: &Context, log: impl Fn() -> Logger) {
+        let has_room = |name| {
+            let mut limit = lock(&self.warnings);
+            limit.top_up(Instant::now());
+            limit.admits(&[name])
+        };
+        if context.contract_mismatch {
+            self.metrics.contract_mismatches.inc();
+            if has_room("contract-mismatch") {
+                warn!(log(), "contract-mismatch");
+            }
+        }
+        for change in context.alterations.iter().filter(|_| has_room("name-altered")) {
+            warn!(log(), "name-altered"; "change" => %change);
+        }
+    }
+
+    fn event_log(&self, origin: &Origin, context: &Context, trace: TraceId) -> Logger {
+        self.log.new(o!(
+            "correlation_id" => context.correlation.id.clone(),
+            "trace_id" => trace.to_string(),
+            "offset" => context.offset,
+            "partition" => origin.partition.index,
+            "source" => origin.source.label(),
+        ))
+    }
+}
+
+fn identity(event: &Event) -> slog::OwnedKV<impl slog::SendSyncRefUnwindSafeKV + use<>> {
+    o!(
+        "version" => event.snapshot.version().0,
+        "key" => event.snapshot.key().to_string(),
+        "message_id" => event.message_id.clone().map(|id| id.0),
+    )
+}

@@ -1,0 +1,22 @@
+//! A snapshot of the worker's state, taken for each scrape and health check.
+
+use std::time::Duration;
+
+use crate::kafka::FetcherKind;
+use crate::record::Source;
+
+pub struct Status {
+    /// By source.
+    pub lag: [Duration; 2],
+    pub partitions: Vec<PartitionStatus>,
+    /// Why work is not flowing.
+    pub not_ready_cause: Option<String>,
+}
+
+pub struct PartitionStatus {
+    pub source: Source,
+    pub index: i32,
+    pub records_behind: i64,
+    pub fetcher: Option<FetcherKind>,
+    pub is_paused: bool,
+}

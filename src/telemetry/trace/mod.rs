@@ -1,0 +1,123 @@
+//! The spec's three spans for each event: `receive`, within it `process`, within that `write`.
+
+mod export;
+mod otlp;
+mod settings;
+
+use std::fmt;
+use std::time::Duration;
+
+use crossbeam_channel::{Sender, bounded};
+use prometheus::IntCounter;
+pub use settings::TraceSettings;
+use slog::Logger;
+
+use self::settings::Sampler;
+use super::Timing;
+use crate::decode::{Context, Correlation, Invalid};
+use crate::record::{Origin, TopicPartition};
+use crate::replica::MessageId;
+use crate::threads::{self, Latch};
+
+#[derive(Clone)]
+pub struct Tracer(Option<Queue>);
+
+#[derive(Clone)]
+struct Queue {
+    items: Sender<Item>,
+    sampler: Sampler,
+    dropped: IntCounter,
+}
+
+enum Item {
+    Trace(Box<Trace>),
+    /// Dropped once all that came before it is sent.
+    Marker(Latch),
+}
+
+#[derive(Clone, Copy)]
+pub struct TraceId(u128);
+
+#[derive(Clone, Copy)]
+pub enum Handling {
+    /// With the outcome's name.
+    Written(&'static str),
+    Rejected(Invalid),
+}
+
+/// What one event's spans are made from. It has no room for a name.
+struct Trace {
+    id: TraceId,
+    correlation: Correlation,
+    partition: TopicPartition,
+    offset: i64,
+    message_id: Option<MessageId>,
+    timing: Timing,
+    handling: Handling,
+}
+
+impl Tracer {
+    pub fn start(settings: Option<TraceSettings>, log: Logger, dropped: IntCounter) -> Tracer {
+        Tracer(settings.map(|settings| {
+            let (items, queued) = bounded(settings.queue_spans.div_ceil(3));
+            let queue = Queue { items, sampler: settings.sampler, dropped: dropped.clone() };
+            export::start(settings, queued, log, dropped);
+            queue
+        }))
+    }
+
+    /// Returns the id for the log, which an event has whether or not it is exported.
+    pub fn record(
+        &self,
+        origin: &Origin,
+        context: &Context,
+        message_id: Option<&MessageId>,
+        timing: Timing,
+        handling: Handling,
+    ) -> TraceId {
+        let parent = context.correlation.parent;
+        let id = TraceId(parent.map_or_else(|| fastrand::u128(1..), |parent| parent.trace_id));
+        if let Some(queue) = &self.0
+            && queue.sampler.samples(id, parent.map(|parent| parent.sampled))
+        {
+            let trace = || Trace {
+                id,
+                correlation: context.correlation.clone(),
+                partition: origin.partition.clone(),
+                offset: context.offset,
+                message_id: message_id.cloned(),
+                timing,
+                handling,
+            };
+            if queue.items.is_full()
+                || queue.items.try_send(Item::Trace(Box::new(trace()))).is_err()
+            {
+                queue.dropped.inc_by(handling.spans());
+            }
+        }
+        id
+    }
+
+    /// Waits a moment for the queued spans to be sent.
+    pub fn flush(&self) {
+        let (marker, passed) = threads::latch();
+        if self.0.as_ref().is_some_and(|queue| queue.items.try_send(Item::Marker(marker)).is_ok()) {
+            passed.wait(Duration::from_secs(1));
+        }
+    }
+}
+
+impl Handling {
+    fn spans(self) -> u64 {
+        match self {
+            Handling::Written(_) => 3,
+            Handling::Rejected(_) => 2,
+        }
+    }
+}
+
+impl fmt::Display for TraceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}

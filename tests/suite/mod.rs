@@ -1,0 +1,15 @@
+//! The spec and the contract, checked against the built binary on real servers.
+
+pub mod acceptance;
+pub mod backlog;
+pub mod dead_letters;
+pub mod decoding;
+pub mod fetching;
+pub mod histories;
+pub mod invariants;
+pub mod migrations;
+pub mod observability;
+pub mod offsets;
+pub mod privacy;
+pub mod record_files;
+pub mod settings;

@@ -1,0 +1,69 @@
+//! The operator's tools, run against real servers beside a real worker.
+
+pub mod check;
+pub mod dead_letters;
+pub mod live_traffic;
+pub mod output;
+pub mod resync;
+pub mod status;
+pub mod verify;
+
+use crate::support::events::{Event, Id, company, guid, user};
+use crate::support::kafka::Version;
+use crate::support::process::Finished;
+use crate::support::world::World;
+use serde_json::Value;
+
+const REPLICA: &str = "wallet.user_display_replicas";
+
+/// Two agents of one agency, and a partner.
+fn history() -> Vec<Event> {
+    vec![
+        company(7, 1, "Север"),
+        company(7, 2, "Север Плюс"),
+        user(1, 1).named("Иванова Анна"),
+        user(1, 3).named("Иванова Анна Сергеевна").agency(7),
+        user(2, 1).named("Петров Борис").agency(7),
+        user(3, 2).named("Сидорова Вера"),
+    ]
+}
+
+/// A world whose worker has consumed these events and stopped.
+fn synced(events: &[Event]) -> World<'static> {
+    let world = World::new(Version::V3);
+    consume(&world, events);
+    world
+}
+
+fn consume(world: &World, events: &[Event]) {
+    world.publish(events);
+    let mut worker = world.app.spawn();
+    world.await_drained();
+    worker.stop();
+}
+
+/// Changes a user's row behind the worker's back.
+fn corrupt(world: &World, user: Id, assignments: &str) {
+    let user = guid(user);
+    world.db.execute(&format!("UPDATE {REPLICA} SET {assignments} WHERE user_id = '{user}'"));
+}
+
+fn delete(world: &World, user: Id) {
+    world.db.execute(&format!("DELETE FROM {REPLICA} WHERE user_id = '{}'", guid(user)));
+}
+
+/// Every column of every row, times included, to show that a table was not written to.
+fn dump(world: &World, table: &str) -> Vec<String> {
+    world.db.column(&format!("SELECT t::text FROM {table} t ORDER BY 1"))
+}
+
+fn tool(world: &World, args: &[&str]) -> Finished {
+    world.app.exec(&[args, &["--json"]].concat())
+}
+
+/// A report's counts that are not zero.
+fn counts(report: &Finished) -> Value {
+    let mut report = report.json();
+    report.as_object_mut().unwrap().retain(|_, value| value.as_u64() > Some(0));
+    report
+}
