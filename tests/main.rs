@@ -21,8 +21,11 @@ macro_rules! on_both_brokers {
     )*};
 }
 
+mod connections;
 mod faults;
+mod obstacles;
 mod ops;
+mod released;
 mod suite;
 mod support;
 mod tools;

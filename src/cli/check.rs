@@ -8,13 +8,12 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::output::Format;
-use crate::config::{BadSettings, Settings};
+use crate::config::{Settings, otel};
 use crate::decode::{self, Verdict};
 use crate::kafka::Scan;
 use crate::kafka::{Cluster, Coordinator};
 use crate::postgres::Database;
 use crate::record::{Source, TopicPartition};
-use crate::telemetry::TraceSettings;
 
 /// How many of each partition's newest offsets are decoded.
 const SAMPLE: i64 = 20;
@@ -55,7 +54,7 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
     let settings = &args.settings;
     settings.topics.check()?;
     let (database, cluster) = (settings.database.database(1)?, settings.kafka.cluster()?);
-    TraceSettings::from_environment().map_err(BadSettings::from)?;
+    let otel = otel::from_environment()?;
 
     let mut report = Report { ok: true, checks: Vec::new() };
     report.check("settings", || match unknown_variables {
@@ -64,6 +63,9 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
             Ok(Finding(Status::Warn, format!("no such setting: {}; see --help", names.join(", "))))
         }
     });
+    for warning in otel.warnings {
+        report.check("traces", || Ok(Finding(Status::Warn, warning)));
+    }
     report.check_postgres(&database);
     report.check_kafka(settings, &cluster);
     args.format.print(&report)?;

@@ -9,9 +9,9 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use slog::{info, warn};
 
-use crate::config::{BadSettings, Settings};
+use crate::config::{Settings, otel};
 use crate::telemetry::http::{self, Routes};
-use crate::telemetry::{Metrics, Reporter, TraceSettings, Tracer, Watchdog, log, systemd};
+use crate::telemetry::{Metrics, Reporter, Tracer, Watchdog, log, systemd};
 use crate::threads::{self, Signal};
 use crate::worker::{self, Worker, WorkerState};
 
@@ -23,7 +23,7 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     // One connection more than the writers', for positions and pruning.
     let database = settings.database.database(settings.run.writers + 1)?;
     let cluster = settings.kafka.cluster()?;
-    let traces = TraceSettings::from_environment().map_err(BadSettings::from)?;
+    let otel = otel::from_environment()?;
     let listen = settings.run.http_listen;
     let listener = TcpListener::bind(listen).with_context(|| {
         format!("cannot listen on {listen}; free it or change WALLET_SYNC_HTTP_LISTEN")
@@ -36,7 +36,9 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     info!(log, "started"; "release" => env!("CARGO_PKG_VERSION"), "http_listen" => %listener.local_addr()?);
     unknown_variables.iter().for_each(|name| warn!(log, "unknown-variable"; "variable" => name));
 
-    let tracer = Tracer::start(traces, log.clone(), metrics.spans_dropped.clone());
+    otel.warnings.iter().for_each(|warning| warn!(log, "traces-misconfigured"; "error" => warning));
+
+    let tracer = Tracer::start(otel.traces, log.clone(), metrics.spans_dropped.clone());
     let (state, watchdog) =
         (Arc::new(WorkerState::new()), Arc::new(Watchdog::new(longest_turn(&settings))));
     let observed = Arc::clone(&state);

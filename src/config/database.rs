@@ -6,7 +6,8 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 
-use super::{BadSettings, seconds, secret};
+use super::secret::secret;
+use super::{BadSettings, seconds};
 use crate::postgres::{Database, Target};
 
 #[derive(Args)]

@@ -8,8 +8,9 @@ use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, PossibleValue
 use clap::{Args, ValueEnum};
 use openssl::ssl::SslConnector;
 
-use super::{BadSettings, seconds, secret};
-use crate::kafka::{Address, Cluster, Credentials, Mechanism};
+use super::secret::secret;
+use super::{BadSettings, seconds};
+use crate::kafka::{Address, Cluster, Credentials, Mechanism, Security};
 use crate::tls::TlsFiles;
 
 #[derive(Args)]
@@ -86,14 +87,11 @@ pub struct KafkaSettings {
 impl KafkaSettings {
     pub fn cluster(&self) -> Result<Cluster, BadSettings> {
         let brokers = Some(self.kafka_brokers.clone()).filter(|brokers| !brokers.is_empty());
-        Ok(Cluster {
-            brokers: brokers.context(
-                "WALLET_SYNC_KAFKA_BROKERS is not set; set it, or --kafka-brokers, to HOST:PORT",
-            )?,
-            tls: self.tls()?,
-            sasl: self.credentials()?,
-            timeout: self.kafka_timeout,
-        })
+        let brokers = brokers.context(
+            "WALLET_SYNC_KAFKA_BROKERS is not set; set it, or --kafka-brokers, to HOST:PORT",
+        )?;
+        let security = Security { tls: self.tls()?, sasl: self.credentials()? };
+        Ok(Cluster::new(brokers, security, self.kafka_timeout))
     }
 
     fn tls(&self) -> anyhow::Result<Option<SslConnector>> {

@@ -5,14 +5,14 @@
 mod choices;
 mod database;
 mod kafka;
+pub mod otel;
 mod records;
+mod secret;
 mod usage;
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
 use clap::{Args, value_parser};
 pub use database::DatabaseSettings;
 pub use kafka::KafkaSettings;
@@ -89,16 +89,4 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 fn socket_address(text: &str) -> Result<SocketAddr, &'static str> {
     let address = text.trim().to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
     address.ok_or("expected HOST:PORT, such as 127.0.0.1:9464")
-}
-
-/// The value of the variable `name`, or of the file that `{name}_FILE` points to.
-fn secret(name: &str, value: Option<&str>, file: Option<&Path>) -> anyhow::Result<Option<String>> {
-    let Some(file) = file else { return Ok(value.map(str::to_owned)) };
-    anyhow::ensure!(value.is_none(), "{name} and {name}_FILE are both set; keep one");
-    // The path is not shown, in case the secret itself was put in its place.
-    let text = std::fs::read_to_string(file)
-        .with_context(|| format!("{name}_FILE: cannot read the file"))?;
-    let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    anyhow::ensure!(!secret.is_empty(), "{name}_FILE: the file is empty");
-    Ok(Some(secret.to_owned()))
 }

@@ -121,6 +121,11 @@ impl<'a> Metadata<'a> {
         (!types.iter().any(is_upsert)).then(|| shown(&types[0]))
     }
 
+    pub fn body_names_type(&self) -> bool {
+        self.find(&self.names.event_type)
+            .any(|it| matches!(it, Found::Member(_)) && !it.texts().is_empty())
+    }
+
     pub fn contract_mismatch(&self) -> bool {
         self.texts(&self.names.contract_version).next().is_some_and(|version| {
             let mut parts =

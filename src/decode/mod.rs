@@ -42,6 +42,8 @@ pub struct Context {
     pub time: Option<DateTime<Utc>>,
     pub correlation: Correlation,
     pub contract_mismatch: bool,
+    /// The value alone says what kind of record this is, so no header is needed to tell.
+    pub is_self_describing: bool,
     pub alterations: Vec<Alteration>,
 }
 
@@ -121,6 +123,7 @@ pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded
             time: metadata.time().or(record.timestamp),
             correlation: metadata.correlation(),
             contract_mismatch: is_ours && metadata.contract_mismatch(),
+            is_self_describing: body.is_none() || metadata.body_names_type(),
             alterations,
         },
         verdict,

@@ -9,19 +9,17 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{MetadataRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
-use openssl::ssl::SslConnector;
 use uuid::Uuid;
 
 use super::connection::Connection;
 use super::error::Resource;
-use super::{Credentials, Error};
+use super::{Error, Security};
 use crate::record::TopicPartition;
 
 #[derive(Clone)]
 pub struct Cluster {
     pub brokers: Vec<Address>,
-    pub tls: Option<SslConnector>,
-    pub sasl: Option<Credentials>,
+    pub security: Security,
     /// The longest wait for a connection or a reply.
     pub timeout: Duration,
 }
@@ -43,6 +41,10 @@ pub struct Topic {
 }
 
 impl Cluster {
+    pub fn new(brokers: Vec<Address>, security: Security, timeout: Duration) -> Cluster {
+        Cluster { brokers, security, timeout }
+    }
+
     pub fn topic(&self, name: &str) -> Result<Topic, Error> {
         self.any_broker()?.topic(name)
     }

@@ -62,7 +62,7 @@ impl Connection {
 
     fn greet(cluster: &Cluster, broker: &Address) -> anyhow::Result<Connection> {
         let socket = net::connect((broker.host.as_str(), broker.port), cluster.timeout)?;
-        let stream: Box<dyn Stream> = match &cluster.tls {
+        let stream: Box<dyn Stream> = match cluster.security.connector()? {
             None => Box::new(socket.try_clone()?),
             Some(tls) => Box::new(
                 tls.connect(&broker.host, socket.try_clone()?)
@@ -84,7 +84,7 @@ impl Connection {
     }
 
     fn log_in(&mut self) -> Result<(), Error> {
-        if let Some(credentials) = self.cluster.sasl.clone() {
+        if let Some(credentials) = self.cluster.security.sasl.clone() {
             let started = Instant::now();
             let lifetime = sasl::log_in(self, &credentials)?;
             // Early, for the broker closes a connection that speaks after its session has ended.
@@ -130,8 +130,10 @@ impl Connection {
     /// A listener that wants TLS or SASL says nothing to a client without it, and hangs up.
     fn likely_mistake(&self) -> &'static str {
         match self.correlation_id {
-            1 if self.cluster.tls.is_none() => " (does it need WALLET_SYNC_KAFKA_TLS?)",
-            2 if self.cluster.sasl.is_none() => " (does it need WALLET_SYNC_KAFKA_SASL_MECHANISM?)",
+            1 if self.cluster.security.tls.is_none() => " (does it need WALLET_SYNC_KAFKA_TLS?)",
+            2 if self.cluster.security.sasl.is_none() => {
+                " (does it need WALLET_SYNC_KAFKA_SASL_MECHANISM?)"
+            }
             _ => "",
         }
     }

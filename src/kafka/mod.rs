@@ -11,6 +11,7 @@ mod leader;
 mod produce;
 mod sasl;
 mod scan;
+mod security;
 mod versions;
 
 pub use cluster::{Address, Cluster, Topic};
@@ -18,5 +19,6 @@ pub use error::Error;
 pub use fetch::{Choice, FetcherKind, FetcherSetting, Reader};
 pub use group::{Coordinator, GroupOutcome, Member};
 pub use produce::{Message, Producer};
-pub use sasl::{Credentials, Mechanism};
-pub use scan::Scan;
+pub use sasl::*;
+pub use scan::{Scan, ScanProgress};
+pub use security::Security;

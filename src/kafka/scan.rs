@@ -1,15 +1,21 @@
 //! Reads a topic outside the consumer group, up to where it ended when we began.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use indicatif::ProgressBar;
 
 use crate::kafka::{self, Cluster, FetcherSetting, Reader};
 use crate::record::{Record, TopicPartition};
 
 const FETCH_BYTES: i32 = 4 << 20;
+
+/// What a scan tells while it runs.
+pub trait ScanProgress {
+    fn advanced(&self, offsets: u64);
+    /// The broker's quota makes the scan wait.
+    fn throttled(&self, time: Duration);
+}
 
 pub struct Scan {
     pub partition: TopicPartition,
@@ -36,18 +42,28 @@ impl Scan {
         Ok(Scan { partition, offsets, reader, cluster: cluster.clone() })
     }
 
+    /// The record at `offset`, unless it was deleted, compacted away or aborted.
+    pub fn record_at(&mut self, offset: i64) -> Result<Option<Record>, kafka::Error> {
+        if !self.offsets.contains(&offset) {
+            return Ok(None);
+        }
+        self.reader.seek(offset);
+        self.reader.fill(1)?;
+        self.reader.next_below(offset + 1)
+    }
+
     pub fn length(&self) -> u64 {
         self.offsets.end.abs_diff(self.offsets.start)
     }
 
-    pub fn next(&mut self, progress: &ProgressBar) -> anyhow::Result<Option<Record>> {
+    pub fn next(&mut self, progress: &impl ScanProgress) -> anyhow::Result<Option<Record>> {
         let mut waiting_since = None;
         loop {
             if let Some(record) = self.reader.next_below(self.offsets.end)? {
                 return Ok(Some(record));
             }
             let position = self.reader.position();
-            progress.inc(position.abs_diff(self.offsets.start));
+            progress.advanced(position.abs_diff(self.offsets.start));
             if position >= self.offsets.end {
                 return Ok(None);
             }

@@ -27,6 +27,11 @@ pub enum Error {
     Other(String),
 }
 
+/// Why the table will not take one event's row. It never holds a name.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Rejection(pub String);
+
 impl From<postgres::Error> for Error {
     fn from(error: postgres::Error) -> Error {
         let text = describe(&error);

@@ -14,11 +14,15 @@ struct Migration {
     sql: &'static str,
 }
 
-const MIGRATIONS: [Migration; 1] = [Migration {
-    version: 1,
-    name: "0001_replica",
-    sql: include_str!("../../sql/0001_replica.sql"),
-}];
+const MIGRATIONS: [Migration; 3] = [
+    Migration { version: 1, name: "0001_replica", sql: include_str!("../../sql/0001_replica.sql") },
+    Migration {
+        version: 2,
+        name: "0002_positions",
+        sql: include_str!("../../sql/0002_positions.sql"),
+    },
+    Migration { version: 3, name: "0003_proof", sql: include_str!("../../sql/0003_proof.sql") },
+];
 
 /// Indexing a table that the wallet has already filled outlasts any batch.
 const TIMEOUT: Duration = Duration::from_secs(3600);

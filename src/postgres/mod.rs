@@ -7,6 +7,7 @@ mod connect;
 mod error;
 mod inspect;
 mod migrate;
+pub mod reconcile;
 mod write;
 
 pub use connect::*;

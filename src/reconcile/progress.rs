@@ -1,6 +1,12 @@
 //! A progress bar for long work.
 
+use std::io::{self, Write};
+use std::sync::Once;
+use std::time::Duration;
+
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::kafka::ScanProgress;
 
 /// On stderr, and only if that is a terminal.
 pub fn bar(task: &'static str, total: u64) -> ProgressBar {
@@ -11,4 +17,21 @@ pub fn bar(task: &'static str, total: u64) -> ProgressBar {
         .with_style(style)
         .with_message(task)
         .with_finish(ProgressFinish::AndClear)
+}
+
+impl ScanProgress for ProgressBar {
+    fn advanced(&self, offsets: u64) {
+        self.inc(offsets);
+    }
+
+    fn throttled(&self, time: Duration) {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| {
+            let warning = format!(
+                "warning: Kafka throttles this client by its quota (first for {} ms), so this will be slow",
+                time.as_millis()
+            );
+            _ = self.suspend(|| writeln!(io::stderr(), "{warning}"));
+        });
+    }
 }

@@ -2,8 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, TextEncoder,
+    Counter, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
+    Opts, Registry, TextEncoder,
 };
 
 use super::Status;
@@ -24,6 +24,9 @@ pub struct Metrics {
     pub no_rows: IntCounterVec,
     pub ignored: IntCounterVec,
     pub offset_gaps: IntCounterVec,
+    pub log_truncations: IntCounterVec,
+    pub version_regressions: IntCounterVec,
+    pub throttled_seconds: Counter,
     pub retries: IntCounterVec,
     pub dead_letters: IntCounter,
     pub contract_mismatches: IntCounter,
@@ -63,6 +66,21 @@ impl Metrics {
             offset_gaps: by_source(
                 "offset_gaps_total",
                 "Times a position was no longer in its partition",
+            )?,
+            log_truncations: by_source(
+                "log_truncations_total",
+                "Times Kafka had lost records that were already applied",
+            )?,
+            version_regressions: by_source(
+                "version_regressions_total",
+                "Later events with other contents and no higher a version",
+            )?,
+            throttled_seconds: register(
+                &registry,
+                Counter::new(
+                    "throttled_seconds_total",
+                    "Time for which a quota of Kafka delayed fetches",
+                )?,
             )?,
             retries: counters(
                 "retries_total",
@@ -132,6 +150,8 @@ fn gauges(status: &Status) -> prometheus::Result<Registry> {
     gauge("paused_partitions", "Partitions waiting to retry")?.set(paused as i64);
     gauge("assigned_partitions", "Partitions that this instance owns")?
         .set(status.partitions.len() as i64);
+    gauge("foreign_members", "Members of the group that are another program")?
+        .set(status.foreign_members as i64);
     gauge("ready", "1 while /readyz answers 200")?.set(status.not_ready_cause.is_none().into());
     Ok(registry)
 }

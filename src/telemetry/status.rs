@@ -9,6 +9,7 @@ pub struct Status {
     /// By source.
     pub lag: [Duration; 2],
     pub partitions: Vec<PartitionStatus>,
+    pub foreign_members: usize,
     /// Why work is not flowing.
     pub not_ready_cause: Option<String>,
 }

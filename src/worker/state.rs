@@ -136,6 +136,7 @@ impl WorkerState {
         Status {
             lag: Source::BOTH.map(lag),
             partitions: partitions().map(|partition_state| partition_state.status()).collect(),
+            foreign_members: 0,
             not_ready_cause,
         }
     }

@@ -132,6 +132,9 @@ impl Event {
                 "Phone": PHONE, "Email": EMAIL, "Type": "Agent", "Status": "Active",
             }),
         };
+        if !matches!(self.body, Body::Other(_)) {
+            fields["EventType"] = format!("pin.identity.{}-upserted", self.source.label()).into();
+        }
         fields[self.source.id_field()] = self.key().into();
         fields["MessageId"] = self.message_id.clone().into();
         Some(fields.to_string().into_bytes())

@@ -28,7 +28,7 @@ struct Request {
 impl KafkaCrate {
     pub fn start(cluster: &Cluster, leader: &Address, partition: &TopicPartition) -> KafkaCrate {
         let hosts = vec![leader.to_string()];
-        let mut client = match cluster.tls.clone() {
+        let mut client = match cluster.security.connector().ok().flatten() {
             Some(tls) => KafkaClient::new_secure(hosts, SecurityConfig::new(tls)),
             None => KafkaClient::new(hosts),
         };

@@ -212,7 +212,7 @@ impl Reader {
         [
             (self.setting == FetcherSetting::Wire, FallbackReason::Setting),
             (!takes_version_0, FallbackReason::NewBroker),
-            (self.cluster.sasl.is_some(), FallbackReason::Sasl),
+            (self.cluster.security.sasl.is_some(), FallbackReason::Sasl),
             (versions.common::<DescribeProducersRequest>().is_none(), FallbackReason::OldBroker),
         ]
         .into_iter()

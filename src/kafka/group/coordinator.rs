@@ -30,7 +30,7 @@ impl Coordinator {
     pub fn ask<T>(
         cluster: &Cluster,
         group: &str,
-        question: fn(&mut Coordinator) -> Result<T, Error>,
+        question: impl Fn(&mut Coordinator) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let started = Instant::now();
         loop {

@@ -7,6 +7,7 @@ mod inbox;
 pub(super) mod insert_fast_path;
 mod names;
 mod positions;
+mod split;
 pub(super) mod transaction;
 pub(super) mod users;
 

@@ -69,6 +69,17 @@ impl Database {
         Ok(self.position(partition)?.filter(|it| it.topic_id == topic_id).map(|it| it.next_offset))
     }
 
+    /// Moves the position past the one record at `offset`, or fails with [`Error::PositionMoved`].
+    pub fn skip(
+        &self,
+        partition: &TopicPartition,
+        topic_id: Uuid,
+        offset: i64,
+    ) -> Result<(), Error> {
+        let step = Step { partition: partition.clone(), topic_id, from: offset, to: offset + 1 };
+        self.write(Lock::Shared, |client| advance(client, &step))
+    }
+
     pub fn position(&self, partition: &TopicPartition) -> Result<Option<Position>, Error> {
         const POSITION: &str = "
             SELECT topic_id, next_offset, backlog_end FROM wallet.identity_sync_positions

@@ -1,0 +1,1 @@
+-- What `verify` needs to know beyond the topics.

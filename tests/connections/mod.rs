@@ -1,0 +1,1 @@
+//! Connection strings and credentials.
