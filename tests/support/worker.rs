@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::TcpStream;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use super::wait;
 /// lead to someone's real servers.
 #[derive(Clone)]
 pub struct App {
+    binary: PathBuf,
     variables: BTreeMap<String, String>,
 }
 
@@ -31,11 +33,17 @@ pub fn migrated() -> (App, Database) {
 
 impl App {
     pub fn new() -> App {
-        App { variables: BTreeMap::new() }.set("http-listen", "127.0.0.1:0")
+        let binary = env!("CARGO_BIN_EXE_wallet-identity-sync").into();
+        App { binary, variables: BTreeMap::new() }.set("http-listen", "127.0.0.1:0")
     }
 
     pub fn on(database: &Database) -> App {
         App::new().set("database-url", &database.url)
+    }
+
+    /// A copy that runs another binary, such as an earlier release, with the same settings.
+    pub fn using(&self, binary: impl Into<PathBuf>) -> App {
+        App { binary: binary.into(), ..self.clone() }
     }
 
     /// A copy with one more setting, named as its flag is: `set("batch-size", 10)`.
@@ -50,7 +58,7 @@ impl App {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_wallet-identity-sync"));
+        let mut command = Command::new(&self.binary);
         command.args(args).env_clear().envs(&self.variables).stdin(Stdio::null());
         command
     }
