@@ -8,9 +8,9 @@ use clap::Args;
 
 use super::secret::secret;
 use super::{BadSettings, seconds};
-use crate::postgres::{Database, Target};
+use crate::postgres::{Connector, Database, Target, Wanted};
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "PostgreSQL")]
 pub struct DatabaseSettings {
     /// postgres://USER@HOST[,HOST]/DATABASE, with libpq's options, such as ?sslmode=verify-full
@@ -36,7 +36,23 @@ pub struct DatabaseSettings {
 }
 
 impl DatabaseSettings {
+    /// On the first server that accepts writes.
     pub fn database(&self, connections: u32) -> Result<Database, BadSettings> {
+        self.pool(connections, Wanted::ReadWrite)
+    }
+
+    /// For commands that only read: a read-only role will do, and so will a standby.
+    pub fn read_only_database(&self, connections: u32) -> Result<Database, BadSettings> {
+        self.pool(connections, Wanted::PreferPrimary)
+    }
+
+    fn pool(&self, connections: u32, wanted: Wanted) -> Result<Database, BadSettings> {
+        let settings = self.clone();
+        let connector = Connector::new(move || settings.target(wanted))?;
+        Ok(Database::new(connector, connections, self.database_timeout))
+    }
+
+    fn target(&self, wanted: Wanted) -> anyhow::Result<Target> {
         const URL: &str = "WALLET_SYNC_DATABASE_URL";
         let url = secret(URL, self.database_url.as_deref(), self.database_url_file.as_deref())?
             .with_context(|| {
@@ -49,7 +65,6 @@ impl DatabaseSettings {
             self.database_password.as_deref(),
             self.database_password_file.as_deref(),
         )?;
-        let target = Target::parse(url.trim(), password.as_deref()).context(URL)?;
-        Ok(Database::new(target, connections, self.database_timeout))
+        Target::parse(url.trim(), password.as_deref(), wanted).context(URL)
     }
 }

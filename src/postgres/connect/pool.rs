@@ -1,22 +1,21 @@
-//! The r2d2 pool of connections to the primary.
+//! The r2d2 pool of connections.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use postgres::Client;
 use r2d2::{ManageConnection, NopErrorHandler, Pool};
-use r2d2_postgres::PostgresConnectionManager;
 
-use super::target::{Server, Target};
-use super::timeout_proxy::{State, TimeoutProxy};
-use crate::postgres::error::{Error, describe};
+use super::connector::{Connection, Connector};
+use super::timeout_proxy::State;
+use crate::postgres::error::Error;
 use crate::postgres::write::insert_fast_path::InsertFastPath;
 
 /// Lets the server's own timeout, whose error says more, fire before we cut the connection.
 const CUT_MARGIN: Duration = Duration::from_secs(2);
 
-/// A failed attempt to connect is news only to whoever was waiting for it.
-const FAILURE_SHELF_LIFE: Duration = Duration::from_millis(500);
+/// How long a pooled failure is kept for the caller that waits for it. Later callers connect anew.
+const FAILURE_LIFETIME: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Database {
@@ -28,18 +27,17 @@ pub struct Database {
 
 impl Database {
     /// Connects only when asked to do something.
-    pub fn new(target: Target, connections: u32, timeout: Duration) -> Database {
+    pub fn new(connector: Connector, connections: u32, timeout: Duration) -> Database {
         let timeout = timeout + CUT_MARGIN;
-        let attempt_on_every_server = timeout * 2 * target.servers.len() as u32;
         let pool = Pool::builder()
             .max_size(connections)
             .min_idle(Some(0))
-            .connection_timeout(attempt_on_every_server)
+            .connection_timeout(connector.longest_attempt(timeout))
             .idle_timeout(Some(Duration::from_secs(600)))
             .max_lifetime(None)
             .test_on_check_out(true)
             .error_handler(Box::new(NopErrorHandler))
-            .build_unchecked(Manager { target, timeout });
+            .build_unchecked(Manager { connector, timeout });
         Database { pool, timeout, fast_path: Arc::default() }
     }
 
@@ -74,7 +72,7 @@ impl Database {
 }
 
 struct Manager {
-    target: Target,
+    connector: Connector,
     timeout: Duration,
 }
 
@@ -86,48 +84,15 @@ enum Slot {
     Spent,
 }
 
-struct Connection {
-    client: Client,
-    proxy: TimeoutProxy,
-}
-
-impl Drop for Connection {
-    /// The client waits for the server as it closes.
-    fn drop(&mut self) {
-        self.proxy.await_server(CUT_MARGIN);
-    }
-}
-
-impl Manager {
-    fn connect_to(&self, server: &Server) -> Result<Connection, String> {
-        let log_in =
-            |config| PostgresConnectionManager::new(config, self.target.tls.clone()).connect();
-        let (proxy, client) =
-            TimeoutProxy::open(server, self.target.session.clone(), self.timeout, log_in)
-                .map_err(|error| error.to_string())?;
-        match (client, proxy.state()) {
-            (Ok(client), _) => Ok(Connection { client, proxy }),
-            (Err(_), State::CutAfter(silence)) => {
-                Err(format!("silent for {} s", silence.as_secs()))
-            }
-            (Err(error), _) => Err(describe(&error)),
-        }
-    }
-}
-
 impl ManageConnection for Manager {
     type Connection = Slot;
     type Error = Error;
 
     fn connect(&self) -> Result<Slot, Error> {
-        let mut causes = Vec::new();
-        for server in &self.target.servers {
-            match self.connect_to(server) {
-                Ok(connection) => return Ok(Slot::Open(Box::new(connection))),
-                Err(cause) => causes.push(format!("{server}: {cause}")),
-            }
-        }
-        Ok(Slot::Failed { cause: causes.join("; "), at: Instant::now() })
+        Ok(match self.connector.connect(self.timeout) {
+            Ok(connection) => Slot::Open(Box::new(connection)),
+            Err(cause) => Slot::Failed { cause, at: Instant::now() },
+        })
     }
 
     /// Costs no round trip: the proxy has already seen a connection that the server closed.
@@ -141,7 +106,7 @@ impl ManageConnection for Manager {
     fn has_broken(&self, slot: &mut Slot) -> bool {
         match slot {
             Slot::Open(connection) => connection.proxy.state() != State::Idle,
-            Slot::Failed { at, .. } => at.elapsed() > FAILURE_SHELF_LIFE,
+            Slot::Failed { at, .. } => at.elapsed() > FAILURE_LIFETIME,
             Slot::Spent => true,
         }
     }

@@ -7,9 +7,10 @@ use anyhow::{Context, bail, ensure};
 use openssl::ssl::{SslConnector, SslVerifyMode};
 use percent_encoding::percent_decode_str;
 use postgres::Config;
-use postgres::config::{Host, SslMode, TargetSessionAttrs};
+use postgres::config::{Host, SslMode};
 use postgres_openssl::MakeTlsConnector;
 
+use super::Wanted;
 use crate::tls::TlsFiles;
 
 #[derive(Clone)]
@@ -18,6 +19,7 @@ pub struct Target {
     /// All but the address, which is the proxy's to give.
     pub(super) session: Config,
     pub(super) tls: MakeTlsConnector,
+    pub(super) wanted: Wanted,
 }
 
 #[derive(Clone)]
@@ -36,7 +38,7 @@ pub enum Server {
 
 impl Target {
     /// Takes libpq's URL or its `key=value` form. No error quotes it, for it may hold a password.
-    pub fn parse(url: &str, password: Option<&str>) -> anyhow::Result<Target> {
+    pub fn parse(url: &str, password: Option<&str>, wanted: Wanted) -> anyhow::Result<Target> {
         let (url, options) = TlsOptions::take_from(url);
         let given: Config = url.parse().map_err(|_| {
             anyhow::anyhow!(
@@ -55,10 +57,8 @@ impl Target {
             .application_name(given.get_application_name().unwrap_or(env!("CARGO_PKG_NAME")))
             .channel_binding(given.get_channel_binding())
             .ssl_negotiation(given.get_ssl_negotiation())
-            .ssl_mode(options.mode()?)
-            // Whatever the URL says: only a primary is of any use.
-            .target_session_attrs(TargetSessionAttrs::ReadWrite);
-        Ok(Target { servers: servers(&given)?, session, tls: options.connector()? })
+            .ssl_mode(options.mode()?);
+        Ok(Target { servers: servers(&given)?, session, tls: options.connector()?, wanted })
     }
 }
 
