@@ -8,6 +8,7 @@ mod output;
 mod record_file;
 mod resync;
 mod run;
+mod skip;
 mod status;
 mod verify;
 
@@ -56,6 +57,11 @@ enum Command {
     /// Never overwrites a newer version and leaves positions alone, so it is safe beside running
     /// workers, and safe to interrupt.
     Resync(resync::Args),
+    /// Pass over the one record at which a partition is stuck
+    ///
+    /// The log, /readyz and `status` name that record. Leave the workers running. Its row stays out
+    /// of date, and `verify` shows it, until a newer event or `resync` writes it.
+    Skip(skip::Args),
     /// List or redrive dead letters
     #[command(subcommand)]
     Dlq(dlq::Command),
@@ -117,6 +123,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Apply(args) => apply::run(&args)?,
         Command::Status(args) => status::run(&args)?,
         Command::Resync(args) => resync::run(&args)?,
+        Command::Skip(args) => skip::run(&args)?,
         Command::Dlq(command) => dlq::run(&command)?,
         Command::Man { directory } => clap_mangen::generate_to(interface(), directory)?,
     }
