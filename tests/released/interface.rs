@@ -1,0 +1,71 @@
+//! The names in `data/interface.txt`, which the binary must still offer.
+
+use std::fs;
+use std::path::Path;
+
+use super::survey::{self, Names};
+use crate::support::kafka::Version;
+use crate::support::worker::App;
+use crate::support::world::World;
+
+pub const AT_WORK: [&str; 5] = ["log", "metric", "route", "json", "dead letter"];
+
+#[test]
+fn every_command_flag_and_variable_is_still_offered() {
+    assert_offered(&["command"], &survey::command_line(&App::new()));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn every_metric_log_field_route_and_json_key_is_still_offered() {
+    let world = World::new(Version::V3);
+    assert_offered(&AT_WORK, &survey::at_work(&world, &world.app));
+}
+
+/// These take a rare fault to provoke, so the statements that log them are looked up instead.
+#[test]
+fn every_rare_log_message_is_still_in_the_source() {
+    let source = read_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    let mut found = Names::default();
+    for level in ["info!(", "warn!(", "error!(", "crit!("] {
+        for rest in source.split(level).skip(1) {
+            let statement = rest.split(");").next().unwrap();
+            let mut literals = statement.split('"').skip(1).step_by(2);
+            let subject = format!("rare {}", literals.next().unwrap_or_default());
+            literals.chain(["msg"]).for_each(|field| found.add(&subject, field));
+        }
+    }
+    assert_offered(&["rare"], &found);
+}
+
+/// Checks the pinned subjects that start with one of `kinds`.
+#[track_caller]
+pub fn assert_offered(kinds: &[&str], offered: &Names) {
+    let (pinned, mut missing) = (pinned().0, Vec::new());
+    for kind in kinds {
+        assert!(pinned.keys().any(|subject| subject.starts_with(kind)), "no {kind} is pinned");
+        for (subject, names) in pinned.iter().filter(|(subject, _)| subject.starts_with(kind)) {
+            let offered = offered.0.get(subject).cloned().unwrap_or_default();
+            missing.extend(names.difference(&offered).map(|name| format!("{subject}: {name}")));
+        }
+    }
+    assert!(missing.is_empty(), "released, and no longer offered: {missing:#?}");
+}
+
+fn pinned() -> Names {
+    let (mut names, mut subject) = (Names::default(), "");
+    for line in include_str!("data/interface.txt").lines().filter(|line| !line.starts_with('#')) {
+        match line.strip_prefix("    ") {
+            Some(words) => words.split(' ').for_each(|name| names.add(subject, name)),
+            None => subject = line,
+        }
+    }
+    names
+}
+
+fn read_tree(path: &Path) -> String {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.map(|entry| read_tree(&entry.unwrap().path())).collect(),
+        Err(_) => fs::read_to_string(path).unwrap(),
+    }
+}

@@ -1,0 +1,38 @@
+//! The writers' advisory lock, which keeps two releases apart during an upgrade.
+
+use std::thread;
+
+use crate::support::events::{company, user};
+use crate::support::wait;
+use crate::support::worker::migrated;
+
+/// The release takes it shared to write users, and exclusive to rename a company.
+const KEY: i64 = 0x7761_6c6c_6574_6964;
+
+#[test]
+fn a_writer_waits_for_the_lock_that_the_release_holds() {
+    let (app, database) = migrated();
+    app.apply(&[user(1, 1).agency(7)]);
+    let waiting = format!(
+        "SELECT count(*) FROM pg_locks JOIN pg_database ON pg_database.oid = database
+         WHERE datname = current_database() AND locktype = 'advisory' AND NOT granted
+           AND (classid::bigint << 32) + objid::bigint = {KEY}"
+    );
+    for (held, event) in [
+        ("pg_advisory_lock", user(2, 1).agency(7)),
+        ("pg_advisory_lock", company(7, 1, "Север")),
+        ("pg_advisory_lock_shared", company(7, 2, "Юг")),
+    ] {
+        let mut release = database.connect();
+        release.batch_execute(&format!("SELECT {held}({KEY})")).unwrap();
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| app.set("database-timeout", 360).apply(&[event]));
+            wait::until("the writer to wait for the lock", || {
+                assert!(!writer.is_finished(), "it wrote past {held}");
+                database.value::<i64>(&waiting) == 1
+            });
+            drop(release);
+            assert_eq!(writer.join().unwrap(), ["upserted"]);
+        });
+    }
+}

@@ -1,0 +1,178 @@
+//! What the release stored: `data/database.sql` and `data/dead_letters.jsonl` are what it made of
+//! [`history`], and `data/role.sql` holds the grants that it documented.
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::support::events::{Event, Source, company, guid, invalid, raw, user};
+use crate::support::kafka::Version;
+use crate::support::postgres::{Database, Postgres, row};
+use crate::support::process::parse_line;
+use crate::support::wait;
+use crate::support::worker::App;
+use crate::support::world::World;
+
+const DATABASE: &str = include_str!("data/database.sql");
+const DEAD_LETTERS: &str = include_str!("data/dead_letters.jsonl");
+
+/// Every column of every table that the release made.
+const TABLES: [&str; 5] = [
+    "user_id, display_name, company_id, company_name, identity_user_version,
+     identity_company_version, created_at, updated_at FROM wallet.user_display_replicas",
+    "key, processed_at FROM wallet.identity_sync_inbox",
+    "topic, partition, topic_id, next_offset, backlog_end, updated_at
+     FROM wallet.identity_sync_positions",
+    "company_id, name, version, updated_at FROM wallet.identity_sync_companies",
+    "version, name, applied_at FROM wallet.identity_sync_migrations WHERE version = 1",
+];
+
+/// The valid events come last, so that no user's newest record is a dead letter.
+pub fn history() -> Vec<Event> {
+    let wrapped_id =
+        json!({"UserId": {"Value": guid(5)}, "Version": 1, "Name": {"LastName": "Ким"}});
+    vec![
+        invalid(Source::User, 1).message("invalid").header("Sender", "identity"),
+        raw(Source::User, 2, b"\xff\xfe not text"),
+        raw(Source::User, 3, "too large for the dead-letter topic ".repeat(200)),
+        raw(Source::User, 5, wrapped_id.to_string()),
+        user(1, 3).named("Иванова Анна Сергеевна").agency(7).message("order-17"),
+        user(2, 1).named("O'Neil Pat").agency(7).message("0A1B2C3D-0000-4000-8000-00000000000F"),
+        user(3, 1).named("").message(&"long".repeat(200)),
+        user(4, i64::MAX).named("Ли").agency(8).message("no agency name"),
+        user(5, 2).named("Ким Ён").message("five"),
+        company(7, 2, "Север «1»").message("company-7"),
+        company(9, 1, "No agents yet").message("company-9"),
+    ]
+}
+
+#[test]
+fn migrate_keeps_every_stored_value_and_each_still_has_its_effect() {
+    let database = Postgres::shared().database();
+    database.execute(DATABASE);
+    let (app, before) = (App::on(&database), contents(&database));
+    assert_eq!(before.each_ref().map(Vec::len), [5, 7, 2, 2, 1]);
+    app.exec(&["migrate"]).succeeded();
+    assert_eq!(contents(&database), before);
+
+    assert_eq!(app.apply(&history()[4..]), ["duplicate"; 7]);
+    assert_eq!(app.apply(&[user(1, 2), company(7, 1, "Older")]), ["stale"; 2]);
+    app.set("company-names", "remember").apply(&[user(6, 1).named("Пак").agency(9)]);
+    assert_eq!(database.row(6), Some(row(6, 1, "Пак").agency(9).agency_name(1, "No agents yet")));
+}
+
+#[test]
+fn the_released_migration_is_unedited() {
+    let digest = openssl::sha::sha256(include_bytes!("../../sql/0001_replica.sql"));
+    let digest = digest.map(|byte| format!("{byte:02x}")).concat();
+    assert_eq!(digest, "4c894903b90e6a2677e09b44749b52d1f9bad762bba040ab3209e0b3419ba03c");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_tools_open_what_the_release_stored() {
+    let world = as_released();
+    world.app.exec(&["migrate"]).succeeded();
+    let json = |args: &[&str]| world.app.exec(&[args, &["--json"]].concat()).succeeded();
+
+    let status = json(&["status"]).json();
+    let positions = [0, 1].map(|index| status["partitions"][index]["position"].clone());
+    assert_eq!(positions, [9, 2]);
+    assert_eq!(json(&["verify"]).json()["ok"], 5);
+
+    let listed = json(&["dlq", "list", "--payloads"]).json_lines();
+    assert_eq!(listed.len(), 4);
+    for (listed, stored) in listed.iter().zip(dead_letters(&world)) {
+        for (key, value) in stored.as_object().unwrap() {
+            // A missing original may be filled in from its topic.
+            assert!(listed[key] == *value || value.is_null(), "{key}: {listed} for {stored}");
+        }
+    }
+    let redriven = json(&["dlq", "redrive"]).json();
+    assert_eq!(redriven["letters"], 4);
+    assert!(redriven["unreadable"].as_u64().unwrap() <= 1, "{redriven}");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_released_role_works_when_granted_before_migrate() {
+    let world = as_released();
+    let app = with_released_role(&world);
+    world.app.exec(&["migrate"]).succeeded();
+    use_every_released_command(&world, &app);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_released_role_works_when_granted_after_migrate() {
+    let world = as_released();
+    world.app.exec(&["migrate"]).succeeded();
+    use_every_released_command(&world, &with_released_role(&world));
+}
+
+fn use_every_released_command(world: &World, app: &App) {
+    let db = &world.db;
+    db.execute("UPDATE wallet.identity_sync_inbox SET processed_at = now() - interval '8 days'");
+    let mut worker = app.spawn();
+    let news = [invalid(Source::User, 6), user(6, 1).named("Пак").agency(7), company(7, 3, "Юг")];
+    world.deliver(&news);
+    worker.await_log("inbox-pruned");
+    worker.await_metric("consumed_total", news.len());
+    assert_eq!(worker.metric(r#"retries_total{dependency="postgres"}"#), 0.0);
+    worker.stop();
+    assert_eq!(db.row(6), Some(row(6, 1, "Пак").agency(7).agency_name(3, "Юг")));
+
+    let rows = db.rows();
+    db.execute("DELETE FROM wallet.user_display_replicas WHERE display_name = 'Пак'");
+    db.execute("UPDATE wallet.user_display_replicas SET display_name = 'Damaged'");
+    assert_eq!(app.exec(&["verify"]).code, Some(1));
+    for command in ["check", "status", "resync", "verify", "dlq list", "dlq redrive"] {
+        app.exec(&Vec::from_iter(command.split(' '))).succeeded();
+    }
+    app.exec(&["verify", "--user", &guid(1)]).succeeded();
+    assert_eq!(db.rows(), rows);
+    assert_eq!(app.apply(&[user(7, 1)]), ["upserted"]);
+}
+
+/// The topics and the database as the release left them, not yet migrated.
+fn as_released() -> World<'static> {
+    let world = World::new(Version::V3);
+    // A worker in another group finds out the topics' ids, which the stored positions must carry.
+    let mut scout = world.app.set("group", format!("{}-scout", world.group)).spawn();
+    let ids = "SELECT topic_id FROM wallet.identity_sync_positions ORDER BY topic DESC";
+    wait::until_eq(|| world.db.column::<Uuid>(ids).len(), 2);
+    scout.stop();
+    let ids = world.db.column::<Uuid>(ids);
+
+    world.db.execute("DROP SCHEMA wallet CASCADE");
+    world.db.execute(&on_own_topics(&world, DATABASE));
+    for (source, id) in Source::BOTH.into_iter().zip(ids) {
+        let topic = world.topic(source);
+        world.db.execute(&format!(
+            "UPDATE wallet.identity_sync_positions SET topic_id = '{id}' WHERE topic = '{topic}'"
+        ));
+    }
+    world.publish(&history());
+    let letters = dead_letters(&world).into_iter().map(|it| raw(Source::User, 0, it.to_string()));
+    world.kcat.produce(&world.dlq, &Vec::from_iter(letters));
+    world
+}
+
+pub fn with_released_role(world: &World) -> App {
+    let role = format!("released_{}", world.db.name);
+    world.db.execute(&include_str!("data/role.sql").replace("wallet_identity_sync", &role));
+    world.app.set("database-url", world.db.url.replace("postgres@", &format!("{role}@")))
+}
+
+fn dead_letters(world: &World) -> Vec<Value> {
+    on_own_topics(world, DEAD_LETTERS).lines().map(parse_line).collect()
+}
+
+fn on_own_topics(world: &World, text: &str) -> String {
+    text.replace(Source::User.default_topic(), &world.users)
+        .replace(Source::Company.default_topic(), &world.companies)
+}
+
+fn contents(database: &Database) -> [Vec<String>; 5] {
+    TABLES
+        .map(|table| database.column(&format!("SELECT t::text FROM (SELECT {table}) t ORDER BY 1")))
+}
