@@ -1,14 +1,11 @@
 //! However a log was written, no record is lost and no partition stalls.
 
-use std::io::Write;
 use std::ops::Range;
-use std::process::Stdio;
 
 use serde_json::json;
 
-use crate::support::daemon::signal;
 use crate::support::events::{Event, Id, Source, guid, raw, user};
-use crate::support::kafka::{Kafka, Version};
+use crate::support::kafka::{Kafka, Transaction, Version};
 use crate::support::postgres::Postgres;
 use crate::support::worker::Worker;
 use crate::support::world::World;
@@ -73,18 +70,18 @@ fn a_record_of_900_kb_is_read(version: Version) {
 
 fn committed_transactions_apply_and_aborted_ones_never(version: Version) {
     let world = World::new(version);
-    let id = format!("transactional.id={}", world.users);
-    let commit = |ids| world.publish_with(&["-X", &id], &users(ids));
-    let abort = |ids| abort_after(&world, &id, &users(ids), || {});
-    abort(1000..1100);
-    commit(1..100);
-    abort(1100..1200);
-    commit(100..200);
+    let begin = |ids| Transaction::begin(world.kafka, &world.users, &users(ids));
+    begin(1000..1100).abort();
+    begin(1..100).commit();
+    begin(1100..1200).abort();
+    begin(100..200).commit();
     let worker = world.app.spawn();
     check(&world, &worker, 1..200);
 
     // Another producer's records wait behind an open transaction, and the log ends with a marker.
-    abort_after(&world, &id, &users(1200..1300), || world.publish(&users(200..300)));
+    let open = begin(1200..1300);
+    world.publish(&users(200..300));
+    open.abort();
     check(&world, &worker, 1..300);
     worker.await_metric("partition_lag_records", 0);
     worker.await_metric("lag_seconds", 0);
@@ -224,19 +221,4 @@ fn publish_batch(world: &World, partition: usize, codec: &str, ids: Range<Id>) {
     let trace = process::finish(&mut producer, &kcat::input(&events)).succeeded().stderr;
     let sent_as = if codec == "none" { "uncompressed" } else { codec };
     assert!(trace.contains(&format!(", {sent_as})")), "{trace}");
-}
-
-/// Gets records into the log inside a transaction, calls `meanwhile`, and aborts.
-fn abort_after(world: &World, id_option: &str, events: &[Event], meanwhile: impl FnOnce()) {
-    let end = || world.kafka.end_offsets(&world.users)[0];
-    let start = end();
-    let mut producer = world.kcat.with(&["-X", id_option]).producer(&world.users);
-    let mut producer = process::spawn(producer.stdin(Stdio::piped()).stderr(Stdio::null()));
-    producer.stdin.as_ref().unwrap().write_all(&kcat::input(events)).unwrap();
-    // kcat holds the last few back until more input comes.
-    wait::until("the open transaction's records", || end() > start + events.len() as i64 / 2);
-    meanwhile();
-    // Should kcat die without aborting, the broker aborts when the transaction times out.
-    signal(producer.id(), "TERM");
-    producer.wait().unwrap();
 }

@@ -26,7 +26,7 @@ const SETTINGS: &str = "listen_addresses = '127.0.0.1'
 unix_socket_directories = ''
 fsync = off
 shared_buffers = 64MB
-max_connections = 200";
+max_connections = 500";
 
 /// A server that trusts the superuser `postgres` on loopback.
 pub struct Postgres {
@@ -52,6 +52,16 @@ impl Postgres {
 
     /// A new cluster, to `configure` and `start`.
     pub fn stopped() -> Postgres {
+        // Copying is much quicker than `initdb`.
+        static TEMPLATE: LazyLock<Postgres> = LazyLock::new(Postgres::initialised);
+        let postgres = Postgres::empty();
+        let mut copy = Command::new("cp");
+        copy.arg("-a").arg(TEMPLATE.home.path().join("data")).arg(postgres.home.path());
+        process::finish(&mut copy, b"").succeeded();
+        postgres
+    }
+
+    fn initialised() -> Postgres {
         let postgres = Postgres::empty();
         let options = ["-U", "postgres", "--auth=trust", "-E", "UTF8", "--locale=C", "--no-sync"];
         process::finish(postgres.program("initdb").args(options).arg("data"), b"").succeeded();

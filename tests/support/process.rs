@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::daemon::signal;
 
 /// Long enough for an unoptimised build to get through a million records.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub struct Finished {
@@ -59,7 +59,7 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
         let (_finished, finishing) = mpsc::channel::<()>();
         let pid = child.id();
         scope.spawn(move || {
-            if finishing.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            if finishing.recv_timeout(TIMEOUT) == Err(RecvTimeoutError::Timeout) {
                 signal(pid, "KILL");
             }
         });

@@ -12,7 +12,7 @@ pub struct Proxy {
     shared: Arc<Shared>,
 }
 
-/// What befalls the one connection that springs a trap.
+/// What happens to the one connection that triggers a trap.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
     /// The request is held back, and the connection stays open and silent until `heal`.
@@ -31,7 +31,10 @@ struct Shared {
 struct State {
     frozen: bool,
     holding: bool,
+    refusing: bool,
     closed: bool,
+    /// A request that contains any of these is held back.
+    held_marks: Vec<String>,
     trap: Option<Trap>,
     connections: Vec<Arc<Connection>>,
 }
@@ -56,7 +59,9 @@ impl Proxy {
         let shared = Arc::clone(&proxy.shared);
         thread::spawn(move || {
             for client in listener.incoming().flatten().take_while(|_| !shared.state().closed) {
-                if let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)) {
+                if !shared.state().refusing
+                    && let Ok(server) = TcpStream::connect(("127.0.0.1", server_port))
+                {
                     shared.relay(Connection { client, server, loses_reply: Mutex::new(false) });
                 }
             }
@@ -69,10 +74,22 @@ impl Proxy {
         self.shared.state().frozen = true;
     }
 
+    /// Closes every connection, and each new one at once, until `heal`.
+    pub fn refuse(&self) {
+        self.shared.state().refusing = true;
+        self.cut();
+    }
+
+    /// Holds back every request that contains `mark` until `heal`. The traffic must be in clear.
+    pub fn hold_requests(&self, mark: &str) {
+        self.shared.state().held_marks.push(mark.into());
+    }
+
     /// Delivers what was held back, however late.
     pub fn heal(&self) {
         let mut state = self.shared.state();
-        (state.frozen, state.holding, state.trap) = (false, false, None);
+        (state.frozen, state.holding, state.refusing, state.trap) = (false, false, false, None);
+        state.held_marks.clear();
         self.shared.changed.notify_all();
     }
 
@@ -88,7 +105,7 @@ impl Proxy {
     }
 
     pub fn await_trap(&self) {
-        wait::until("the proxy's trap to spring", || self.shared.state().trap.is_none());
+        wait::until("the proxy's trap to be triggered", || self.shared.state().trap.is_none());
     }
 }
 
@@ -116,10 +133,12 @@ impl Shared {
     fn relay_requests(&self, connection: &Connection) {
         let mut marks_seen = 0;
         copy(&connection.client, &connection.server, |bytes| {
-            let fault = self.state().spring(bytes, &mut marks_seen);
+            let fault = self.state().trigger(bytes, &mut marks_seen);
             *connection.loses_reply.lock().unwrap() |= fault == Some(Fault::LoseReply);
             self.pause_while(|state| {
-                state.frozen || state.holding && fault == Some(Fault::HoldRequest)
+                state.frozen
+                    || state.holding && fault == Some(Fault::HoldRequest)
+                    || state.is_marked(bytes)
             });
             true
         });
@@ -145,7 +164,11 @@ impl Shared {
 }
 
 impl State {
-    fn spring(&mut self, request: &[u8], marks_seen: &mut usize) -> Option<Fault> {
+    fn is_marked(&self, request: &[u8]) -> bool {
+        self.held_marks.iter().any(|mark| memchr::memmem::find(request, mark.as_bytes()).is_some())
+    }
+
+    fn trigger(&mut self, request: &[u8], marks_seen: &mut usize) -> Option<Fault> {
         let Some(Trap { marks, fault }) = &self.trap else {
             *marks_seen = 0;
             return None;

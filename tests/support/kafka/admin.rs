@@ -1,10 +1,12 @@
 //! Topics, offsets and groups by single requests, since a stock tool takes seconds to start.
 
+use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
+use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
@@ -115,9 +117,34 @@ impl Kafka {
         })
     }
 
-    /// Whether every node holds a current copy of every partition.
+    /// Whether every replica of every partition is current.
     pub fn is_in_sync(&self, topic: &str) -> bool {
-        self.partitions(topic).iter().all(|partition| partition.isr_nodes.len() == self.nodes.len())
+        let partitions = self.partitions(topic);
+        !partitions.is_empty()
+            && partitions.iter().all(|it| it.isr_nodes.len() == it.replica_nodes.len())
+    }
+
+    /// How many idempotent or transactional producers the first partition remembers.
+    pub fn known_producers(&self, topic: &str) -> usize {
+        let wanted = TopicRequest::default().with_name(text(topic)).with_partition_indexes(vec![0]);
+        let request = DescribeProducersRequest::default().with_topics(vec![wanted]);
+        let found = &self.nodes[self.leader(topic, 0)].ask(&request).topics[0].partitions[0];
+        assert_eq!(found.error_code, 0, "{found:?}");
+        found.active_producers.len()
+    }
+
+    /// Sets `consumer_byte_rate` for a client id.
+    pub fn limit_consumer(&self, client_id: &str, bytes_per_second: u32) {
+        let client = EntityData::default()
+            .with_entity_type(text("client-id"))
+            .with_entity_name(Some(text(client_id)));
+        let rate = OpData::default()
+            .with_key(text("consumer_byte_rate"))
+            .with_value(bytes_per_second.into());
+        let quota = EntryData::default().with_entity(vec![client]).with_ops(vec![rate]);
+        let reply =
+            self.any_node().ask(&AlterClientQuotasRequest::default().with_entries(vec![quota]));
+        assert_eq!(reply.entries[0].error_code, 0, "{reply:?}");
     }
 
     /// The first request for a coordinator creates the offsets topic, which then takes a moment to load.
@@ -150,7 +177,7 @@ impl Kafka {
         self.partitions(topic).iter().map(end).collect()
     }
 
-    fn partitions(&self, topic: &str) -> Vec<MetadataResponsePartition> {
+    pub(super) fn partitions(&self, topic: &str) -> Vec<MetadataResponsePartition> {
         let wanted = MetadataRequestTopic::default().with_name(Some(text(topic)));
         let request = MetadataRequest::default().with_topics(Some(vec![wanted]));
         let reply = self.any_node().ask(&request.with_allow_auto_topic_creation(false));
@@ -159,11 +186,11 @@ impl Kafka {
         partitions
     }
 
-    fn running(&self, id: BrokerId) -> Option<usize> {
+    pub(super) fn running(&self, id: BrokerId) -> Option<usize> {
         usize::try_from(id.0).ok().filter(|id| self.nodes[*id].is_running())
     }
 
-    fn any_node(&self) -> &Node {
+    pub(super) fn any_node(&self) -> &Node {
         self.nodes.iter().find(|node| node.is_running()).expect("every node is down")
     }
 }

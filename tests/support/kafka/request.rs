@@ -1,6 +1,5 @@
 //! One request to one node, on a connection of its own.
 
-use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use bytes::Bytes;
@@ -9,6 +8,7 @@ use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion};
 
 use super::Node;
 use super::admin::text;
+use super::gateway::{read_frame, write_frame};
 use crate::support::wait;
 
 pub trait Request: Encodable + HeaderVersion {
@@ -29,13 +29,18 @@ macro_rules! requests {
 }
 
 requests! {
+    AlterClientQuotas 1: AlterClientQuotasRequest => AlterClientQuotasResponse,
+    AlterPartitionReassignments 0: AlterPartitionReassignmentsRequest => AlterPartitionReassignmentsResponse,
     CreateAcls 2: CreateAclsRequest => CreateAclsResponse,
     CreatePartitions 2: CreatePartitionsRequest => CreatePartitionsResponse,
     CreateTopics 5: CreateTopicsRequest => CreateTopicsResponse,
     DeleteRecords 1: DeleteRecordsRequest => DeleteRecordsResponse,
     DeleteTopics 5: DeleteTopicsRequest => DeleteTopicsResponse,
     DescribeGroups 4: DescribeGroupsRequest => DescribeGroupsResponse,
+    DescribeProducers 0: DescribeProducersRequest => DescribeProducersResponse,
+    ElectLeaders 2: ElectLeadersRequest => ElectLeadersResponse,
     FindCoordinator 2: FindCoordinatorRequest => FindCoordinatorResponse,
+    InitProducerId 2: InitProducerIdRequest => InitProducerIdResponse,
     ListOffsets 4: ListOffsetsRequest => ListOffsetsResponse,
     Metadata 9: MetadataRequest => MetadataResponse,
     OffsetFetch 5: OffsetFetchRequest => OffsetFetchResponse,
@@ -53,13 +58,8 @@ impl Node {
 
         let mut socket = TcpStream::connect(self.address("PLAINTEXT")).unwrap();
         socket.set_read_timeout(Some(wait::DEADLINE)).unwrap();
-        socket.write_all(&[&(message.len() as u32).to_be_bytes(), &message[..]].concat()).unwrap();
-        let mut length = [0; 4];
-        socket.read_exact(&mut length).unwrap();
-        let mut reply = vec![0; u32::from_be_bytes(length) as usize];
-        socket.read_exact(&mut reply).unwrap();
-
-        let mut reply = Bytes::from(reply);
+        write_frame(&mut socket, &message).unwrap();
+        let mut reply = Bytes::from(read_frame(&mut socket).unwrap());
         ResponseHeader::decode(&mut reply, R::Reply::header_version(R::VERSION)).unwrap();
         R::Reply::decode(&mut reply, R::VERSION).unwrap()
     }
