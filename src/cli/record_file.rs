@@ -5,17 +5,19 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::error::Category;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 
 use crate::config::{MetadataSettings, Topics};
-use crate::decode::{self, Decoded, MetadataNames};
+use crate::decode::{self, Bytes, Decoded, MetadataNames};
 use crate::record::{Header, Record};
 
 /// Room for the largest valid value with every byte of it escaped.
 const MAX_LINE_BYTES: u64 = 64 << 20;
+
+const KCAT: &str = "`kcat -C -J -e -b BROKERS -t TOPIC` prints records in the right form";
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -73,65 +75,79 @@ impl Records<'_> {
                 MAX_LINE_BYTES => bail!("it is longer than 64 MiB"),
                 _ => {}
             }
+            let is_utf16 = matches!(
+                bytes[..],
+                [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]
+            );
+            ensure!(!is_utf16, "the file is UTF-16; save it as UTF-8");
             let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-            if !text.is_empty() {
+            // kcat's own remarks start with `%`, and get into the file along with its stderr.
+            if !text.is_empty() && !text.starts_with(b"%") {
                 return Ok(Some(Numbered { line: self.line, decoded: self.decode(text)? }));
             }
         }
     }
 
     fn decode(&self, text: &[u8]) -> anyhow::Result<Decoded> {
-        const SHAPE: &str =
-            "expected an object with a string `topic` and a string or null `payload`";
-        anyhow::ensure!(text.starts_with(b"{"), SHAPE);
-        // The parser's own message would quote the line.
-        let line: Line = serde_json::from_slice(text).map_err(|error| match error.classify() {
-            Category::Data => anyhow!(SHAPE),
-            _ => anyhow!("it is not JSON (column {})", error.column()),
-        })?;
-        let source = self.topics.source_of(&line.topic);
-        let source = source.context(
+        let Line { topic, headers, payload } =
+            parse(text).map_err(|fault| anyhow!("{fault}; {KCAT}"))?;
+        let source = self.topics.source_of(&topic).context(
             "its topic is neither WALLET_SYNC_USERS_TOPIC nor WALLET_SYNC_COMPANIES_TOPIC",
         )?;
-        let headers = line.headers.map(|headers| headers.0).unwrap_or_default();
+        let headers = headers.map(|headers| headers.0).unwrap_or_default();
         let record =
-            Record { headers, value: line.payload.map(|raw| raw.0).into(), ..Record::default() };
+            Record { headers, value: payload.map(|bytes| bytes.0).into(), ..Record::default() };
         Ok(decode::decode(&self.names, source, &record))
     }
 }
 
+/// The parser's own messages are dropped, since they quote the line.
+fn parse(text: &[u8]) -> Result<Line<Bytes>, Malformed> {
+    if !text.starts_with(b"{") {
+        return Err(Malformed::NotRecord);
+    }
+    // As bytes, since kcat copies a value into its string whether or not it is UTF-8.
+    let error = match serde_json::from_slice(text) {
+        Ok(line) => return Ok(line),
+        Err(error) => error,
+    };
+    let with_object = serde_json::from_slice::<Line<&RawValue>>(text);
+    match with_object {
+        Ok(Line { topic, headers, payload: Some(object) }) if object.get().starts_with('{') => {
+            Ok(Line { topic, headers, payload: Some(Bytes(object.get().into())) })
+        }
+        _ => Err(match with_object.err().filter(|_| error.is_data()).unwrap_or(error) {
+            error if error.is_data() => Malformed::NotRecord,
+            error if error.is_eof() => Malformed::Unfinished,
+            error => Malformed::NotJson(error.column()),
+        }),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Malformed {
+    #[error(
+        "expected an object with a string `topic`, and a `payload` that is a string, an object or null"
+    )]
+    NotRecord,
+    #[error("it ends inside an object, but a record must be on one line, as `jq -c` puts it")]
+    Unfinished,
+    #[error("it is not JSON (column {0})")]
+    NotJson(usize),
+}
+
 #[derive(Deserialize)]
-struct Line {
+#[serde(bound = "Payload: Deserialize<'de>")]
+struct Line<Payload> {
     topic: String,
     headers: Option<Headers>,
     /// Null, but not absent: a misspelt key must not pass for a tombstone.
     #[serde(deserialize_with = "Option::deserialize")]
-    payload: Option<Raw>,
+    payload: Option<Payload>,
 }
-
-/// A JSON string as bytes: kcat copies a record into one whether or not it is UTF-8.
-struct Raw(Vec<u8>);
 
 /// Names and values in turn, as kcat prints them, or an object.
 struct Headers(Vec<Header>);
-
-impl<'de> Deserialize<'de> for Raw {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Raw, D::Error> {
-        struct Bytes;
-        impl Visitor<'_> for Bytes {
-            type Value = Raw;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a string")
-            }
-
-            fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Raw, E> {
-                Ok(Raw(bytes.to_vec()))
-            }
-        }
-        deserializer.deserialize_bytes(Bytes)
-    }
-}
 
 impl<'de> Deserialize<'de> for Headers {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Headers, D::Error> {
@@ -147,16 +163,16 @@ impl<'de> Visitor<'de> for Headers {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Headers, A::Error> {
-        while let Some(Raw(name)) = items.next_element()? {
-            let value = items.next_element::<Option<Raw>>()?.flatten();
-            self.0.push(Header { name, value: value.map(|raw| raw.0) });
+        while let Some(Bytes(name)) = items.next_element()? {
+            let value = items.next_element::<Option<Bytes>>()?.flatten();
+            self.0.push(Header { name, value: value.map(|bytes| bytes.0) });
         }
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut members: A) -> Result<Headers, A::Error> {
-        while let Some((Raw(name), value)) = members.next_entry::<Raw, Option<Raw>>()? {
-            self.0.push(Header { name, value: value.map(|raw| raw.0) });
+        while let Some((Bytes(name), value)) = members.next_entry::<Bytes, Option<Bytes>>()? {
+            self.0.push(Header { name, value: value.map(|bytes| bytes.0) });
         }
         Ok(self)
     }

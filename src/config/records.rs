@@ -10,7 +10,7 @@ use crate::replica::CompanyNames;
 #[derive(Args)]
 #[command(next_help_heading = "Applying")]
 pub struct ApplySettings {
-    /// Where a joining agent's agency name comes from
+    /// Where a joining agent's company name comes from
     #[arg(long, env = "WALLET_SYNC_COMPANY_NAMES", value_name = "MODE")]
     #[arg(default_value = "siblings", ignore_case = true)]
     pub company_names: CompanyNames,
@@ -41,27 +41,37 @@ pub struct Topics {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "A header or field to try before the usual ones")]
+#[command(next_help_heading = "Reading records")]
 pub struct MetadataSettings {
-    /// For the message id
+    /// A header or field that holds the message id; it wins over the usual ones
     #[arg(long, env = "WALLET_SYNC_MESSAGE_ID_NAME", value_name = "NAME")]
     message_id_name: Option<String>,
 
-    /// For the event type
+    /// A header or field that holds the event type; it wins over the usual ones
     #[arg(long, env = "WALLET_SYNC_EVENT_TYPE_NAME", value_name = "NAME")]
     event_type_name: Option<String>,
 
-    /// For the contract version
+    /// A header or field that holds the contract version; it wins over the usual ones
     #[arg(long, env = "WALLET_SYNC_CONTRACT_VERSION_NAME", value_name = "NAME")]
     contract_version_name: Option<String>,
 
-    /// For the event's time
+    /// A header or field that holds the event's time; it wins over the usual ones
     #[arg(long, env = "WALLET_SYNC_TIME_NAME", value_name = "NAME")]
     time_name: Option<String>,
 
-    /// For the traceparent or correlation id
+    /// A header or field that holds the traceparent or correlation id; it wins over the usual ones
     #[arg(long, env = "WALLET_SYNC_CORRELATION_NAME", value_name = "NAME")]
     correlation_name: Option<String>,
+
+    /// More event types to apply as a user's upsert, separated by commas
+    #[arg(long, env = "WALLET_SYNC_USER_UPSERT_TYPES", value_name = "TYPES")]
+    #[arg(value_delimiter = ',')]
+    user_upsert_types: Vec<String>,
+
+    /// More event types to apply as a company's upsert, separated by commas
+    #[arg(long, env = "WALLET_SYNC_COMPANY_UPSERT_TYPES", value_name = "TYPES")]
+    #[arg(value_delimiter = ',')]
+    company_upsert_types: Vec<String>,
 }
 
 impl Topics {
@@ -88,17 +98,24 @@ impl Topics {
 impl MetadataSettings {
     pub fn names(&self) -> MetadataNames {
         let mut names = MetadataNames::default();
-        for (name, places) in [
+        for (name, row) in [
             (&self.message_id_name, &mut names.message_id),
             (&self.event_type_name, &mut names.event_type),
             (&self.contract_version_name, &mut names.contract_version),
             (&self.time_name, &mut names.time),
             (&self.correlation_name, &mut names.correlation),
         ] {
-            name.iter().for_each(|name| places.put_first(name.trim()));
+            non_blank(name).for_each(|name| row.put_first(name));
         }
+        non_blank(&self.user_upsert_types).for_each(|name| names.user_upserts.add(name));
+        non_blank(&self.company_upsert_types).for_each(|name| names.company_upserts.add(name));
         names
     }
+}
+
+/// A variable that is set to nothing counts as unset.
+fn non_blank<'a>(values: impl IntoIterator<Item = &'a String>) -> impl Iterator<Item = &'a str> {
+    values.into_iter().map(|value| value.trim()).filter(|value| !value.is_empty())
 }
 
 fn topic(text: &str) -> Result<String, &'static str> {

@@ -1,92 +1,110 @@
-//! Takes the wrappings off a record's value: prefixes, quoting and envelopes.
+//! Takes the wrappings off a record's value: prefixes, quoting, base64 and envelopes.
 
 use std::slice::IterMut;
 
-use super::json::{Field, Json, Object};
-use super::snapshot::id_field;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::fields::Field;
+use super::json::{Json, Object};
+use super::snapshot::{NAME, id_field};
 use super::{Fault, Invalid};
 use crate::record::Source;
 
 const THE_VALUE: &str = "the value";
-const CARRIERS: [Field; 3] = [Field::new("Payload"), Field::new("Data"), Field::new("Message")];
+const BASE64: Field = Field::new("data_base64");
+const CARRIERS: [Field; 4] =
+    [Field::new("Payload"), Field::new("Data"), Field::new("Message"), BASE64];
 
 /// Connect's schema wrapper around an outbox envelope makes two; this leaves room.
 const MAX_ENVELOPES: usize = 4;
 
-/// Holds the JSON that came quoted inside a string, so that a [`Body`] can borrow from it.
+/// Holds each layer of JSON that came quoted or in base64, so that a [`Body`] can borrow from it.
 #[derive(Default)]
-pub struct Unquoted([String; MAX_ENVELOPES + 1]);
+pub struct Buffers([Option<Vec<u8>>; MAX_ENVELOPES + 1]);
+
+type Unused<'a> = IterMut<'a, Option<Vec<u8>>>;
+
+/// `Ok(None)` is a tombstone.
+type Content<'a> = Result<Option<Object<'a>>, Invalid>;
 
 pub struct Body<'a> {
     /// Outermost first. They are kept when the event is unreadable: their type may say to ignore it.
     pub envelopes: Vec<Object<'a>>,
-    event: Result<Object<'a>, Invalid>,
+    pub event: Content<'a>,
 }
 
 impl<'a> Body<'a> {
-    pub fn parse(value: &'a [u8], source: Source, unquoted: &'a mut Unquoted) -> Body<'a> {
-        let mut envelopes = Vec::new();
-        let event = unwrap(value, source, &mut envelopes, &mut unquoted.0.iter_mut());
-        Body { envelopes, event }
+    pub fn parse(value: &'a [u8], source: Source, buffers: &'a mut Buffers) -> Body<'a> {
+        let (id, unused) = (id_field(source).name, &mut buffers.0.iter_mut());
+        let has_id = |object: &Object<'_>| object.get_non_null(id).is_some();
+        let mut body = Body::bare(parse(value, THE_VALUE, unused));
+        while body.envelopes.len() < MAX_ENVELOPES
+            && let Ok(Some(outer)) = &body.event
+            && !(has_id(outer) && outer.get(NAME.name).is_some())
+            && let Some((field, carried)) = carrier(outer)
+        {
+            let inner = parse_carried(field, carried, unused);
+            // An envelope's own id is that of whoever acted, and the event then has another.
+            if has_id(outer) && !matches!(&inner, Ok(Some(inner)) if has_id(inner)) {
+                break;
+            }
+            body.envelopes.extend(std::mem::replace(&mut body.event, inner).ok().flatten());
+        }
+        body
     }
 
-    pub fn unreadable(reason: Invalid) -> Body<'a> {
-        Body { envelopes: Vec::new(), event: Err(reason) }
-    }
-
-    pub fn event(&self) -> Result<&Object<'a>, Invalid> {
-        self.event.as_ref().map_err(|reason| *reason)
+    pub fn bare(event: Content<'a>) -> Body<'a> {
+        Body { envelopes: Vec::new(), event }
     }
 }
 
-fn unwrap<'a>(
-    value: &'a [u8],
-    source: Source,
-    envelopes: &mut Vec<Object<'a>>,
-    spare: &mut IterMut<'a, String>,
-) -> Result<Object<'a>, Invalid> {
-    let mut object = parse_maybe_quoted(text(value)?, THE_VALUE, spare)?;
-    while envelopes.len() < MAX_ENVELOPES
-        && object.get_non_null(id_field(source).name).is_none()
-        && let Some((field, carried)) = carrier(&object)
-    {
-        envelopes.push(object);
-        object = parse_maybe_quoted(carried.source(), field.label, spare)?;
-    }
-    Ok(object)
+/// The member that holds the event. An envelope may have both `Data` and a `Message` for people.
+fn carrier<'a>(object: &Object<'a>) -> Option<(Field, Json<'a>)> {
+    let holds_json = |(field, value): &(Field, Json<'_>)| match value.repaired_string("") {
+        Some(_) if field.name == BASE64.name => true,
+        Some(text) => {
+            let text = text.trim_start_matches('\u{feff}').trim_ascii();
+            text.starts_with(['{', '"', '\0']) || text == "null"
+        }
+        None => value.source().starts_with('{'),
+    };
+    let mut present =
+        CARRIERS.into_iter().filter_map(|field| Some((field, object.get(field.name)?)));
+    let first = present.next()?;
+    Some(present.find(holds_json).filter(|_| !holds_json(&first)).unwrap_or(first))
 }
 
-fn text(value: &[u8]) -> Result<&str, Invalid> {
-    let json = match value {
+fn parse_carried<'a>(field: Field, carried: Json<'a>, unused: &mut Unused<'a>) -> Content<'a> {
+    if field.name != BASE64.name || carried.is_null() {
+        return parse(carried.source().as_bytes(), field.label, unused);
+    }
+    let decoded = carried.string().and_then(|text| BASE64_STANDARD.decode(&*text).ok());
+    parse_owned(decoded.ok_or(field.invalid(Fault::NotBase64))?, field.label, unused)
+}
+
+fn parse<'a>(bytes: &'a [u8], part: &'static str, unused: &mut Unused<'a>) -> Content<'a> {
+    let json = match bytes {
         // Schema Registry: a zero byte and the schema's id.
         [0, _, _, _, _, json @ ..] => json,
         json => json,
     };
-    let text = str::from_utf8(json).map_err(|error| Invalid::NotUtf8(error.valid_up_to()))?;
-    Ok(text.trim_start_matches('\u{feff}'))
-}
-
-/// The member that holds the event. One that looks like an object is preferred, since an envelope
-/// may have both `Data` and a human-readable `Message`.
-fn carrier<'a>(object: &Object<'a>) -> Option<(Field, Json<'a>)> {
-    let holds_object = |value: Json<'_>| {
-        value.is_object() || value.string().is_ok_and(|text| text.trim_start().starts_with('{'))
-    };
-    let present = CARRIERS.into_iter().filter_map(|field| Some((field, object.get(field.name)?)));
-    present.min_by_key(|(_, value)| !holds_object(*value))
-}
-
-fn parse_maybe_quoted<'a>(
-    text: &'a str,
-    part: &'static str,
-    spare: &mut IterMut<'a, String>,
-) -> Result<Object<'a>, Invalid> {
-    if text.trim_start().starts_with('"')
-        && let Ok(inner) = serde_json::from_str(text)
-    {
-        let kept = spare.next().ok_or(Invalid::Field(part, Fault::NotObject))?;
-        *kept = inner;
-        return Object::parse(kept, part);
+    let text = str::from_utf8(json)
+        .map_err(|error| Invalid::NotUtf8 { part, byte: error.valid_up_to() })?;
+    let text = text.trim_start_matches('\u{feff}');
+    let trimmed = text.trim_ascii();
+    if trimmed == "null" {
+        return Ok(None);
     }
-    Object::parse(text, part)
+    // Half of a surrogate pair stays an escape, to be judged with the field that holds it.
+    if trimmed.starts_with('"')
+        && let Some(inner) = Json::parse(trimmed).and_then(|it| it.repaired_string(r"\udc00"))
+    {
+        return parse_owned(inner.into_bytes(), part, unused);
+    }
+    Object::parse(text, part).map(Some)
+}
+
+fn parse_owned<'a>(bytes: Vec<u8>, part: &'static str, unused: &mut Unused<'a>) -> Content<'a> {
+    let buffer = unused.next().ok_or(Invalid::Field(part, Fault::NotObject))?;
+    parse(buffer.insert(bytes), part, unused)
 }

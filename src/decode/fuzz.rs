@@ -11,7 +11,11 @@ fn samples() -> Vec<Vec<u8>> {
         let case: serde_json::Value = serde_json::from_str(line).unwrap();
         Some(case["payload"].as_str()?.as_bytes().to_vec())
     };
-    include_str!("../../tests/data/decode.jsonl").lines().filter_map(payload).collect()
+    let files = [
+        include_str!("../../tests/data/decode.jsonl"),
+        include_str!("../../tests/data/producers.jsonl"),
+    ];
+    files.into_iter().flat_map(str::lines).filter_map(payload).collect()
 }
 
 #[test]

@@ -7,72 +7,31 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::fields::{Fields, Name};
 use super::{Fault, Invalid};
 
 const MAX_DEPTH: usize = 128;
 
-pub struct Object<'a>(Vec<Member<'a>>);
-
-struct Member<'a> {
-    name: Name,
-    value: Json<'a>,
-}
+pub type Object<'a> = Fields<Json<'a>>;
 
 /// A well-formed JSON value, as text.
 #[derive(Clone, Copy)]
 pub struct Json<'a>(&'a str);
 
-/// A field or header name with case, `-` and `_` taken out, as a 128-bit FNV-1a hash: every
-/// member is compared with a dozen names, and this makes each comparison one step.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Name(u128);
-
-impl Name {
-    pub const fn of(mut spelling: &[u8]) -> Name {
-        let mut hash: u128 = 0x6c62272e07bb014262b821756295c58d;
-        while let [byte, rest @ ..] = spelling {
-            if !matches!(byte, b'-' | b'_') {
-                hash ^= byte.to_ascii_lowercase() as u128;
-                hash = hash.wrapping_mul(0x0000000001000000000000000000013b);
-            }
-            spelling = rest;
-        }
-        Name(hash)
-    }
-}
-
-/// A field of the contract, spelled as a reason should spell it.
-#[derive(Clone, Copy)]
-pub struct Field {
-    pub label: &'static str,
-    pub name: Name,
-}
-
-impl Field {
-    pub const fn new(label: &'static str) -> Field {
-        Field { label, name: Name::of(label.as_bytes()) }
-    }
-
-    pub fn invalid(self, fault: Fault) -> Invalid {
-        Invalid::Field(self.label, fault)
-    }
-}
+/// A JSON string as bytes, which need not be UTF-8.
+pub struct Bytes(pub Vec<u8>);
 
 impl<'a> Object<'a> {
-    /// `part` names the text in a reason. The parser's own message is dropped: it quotes values.
+    /// `part` names the text in a reason.
     pub fn parse(text: &'a str, part: &'static str) -> Result<Object<'a>, Invalid> {
         if is_too_deep(text) {
             return Err(Invalid::TooDeep(part));
         }
+        // The parser's own message is dropped, since it quotes values.
         serde_json::from_str(text).map_err(|_| match serde_json::from_str::<IgnoredAny>(text) {
             Ok(_) => Invalid::Field(part, Fault::NotObject),
             Err(error) => Invalid::NotJson { part, line: error.line(), column: error.column() },
         })
-    }
-
-    /// Of repeated members the last counts, as in .NET.
-    pub fn get(&self, name: Name) -> Option<Json<'a>> {
-        self.0.iter().rfind(|member| member.name == name).map(|member| member.value)
     }
 
     pub fn get_non_null(&self, name: Name) -> Option<Json<'a>> {
@@ -81,6 +40,10 @@ impl<'a> Object<'a> {
 }
 
 impl<'a> Json<'a> {
+    pub fn parse(text: &'a str) -> Option<Json<'a>> {
+        serde_json::from_str(text).ok()
+    }
+
     pub fn source(self) -> &'a str {
         self.0
     }
@@ -89,27 +52,67 @@ impl<'a> Json<'a> {
         self.0 == "null"
     }
 
-    pub fn is_object(self) -> bool {
-        self.0.starts_with('{')
+    pub fn object(self) -> Option<Object<'a>> {
+        self.0.starts_with('{').then(|| serde_json::from_str(self.0).ok())?
     }
 
-    pub fn string(self) -> Result<Cow<'a, str>, Fault> {
-        let quoted = self.0.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-        match quoted.ok_or(Fault::NotString)? {
-            plain if !plain.contains('\\') => Ok(Cow::Borrowed(plain)),
-            _ => serde_json::from_str(self.0).map(Cow::Owned).map_err(|_| Fault::LoneSurrogate),
+    pub fn items(self) -> Option<Vec<Json<'a>>> {
+        self.0.starts_with('[').then(|| serde_json::from_str(self.0).ok())?
+    }
+
+    /// `None` also for a string with half of a surrogate pair, which is not Unicode text.
+    pub fn string(self) -> Option<Cow<'a, str>> {
+        let quoted = self.0.strip_prefix('"')?.strip_suffix('"')?;
+        match memchr::memchr(b'\\', quoted.as_bytes()) {
+            None => Some(Cow::Borrowed(quoted)),
+            Some(_) => serde_json::from_str(self.0).map(Cow::Owned).ok(),
         }
+    }
+
+    /// A string's text, with `replacement` for each half of a surrogate pair.
+    pub fn repaired_string(self, replacement: &str) -> Option<String> {
+        let Bytes(bytes) = self.0.starts_with('"').then(|| serde_json::from_str(self.0).ok())??;
+        let mut text = String::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            text.push_str(chunk.valid());
+            // serde_json writes a half as three invalid bytes, of which this is the first.
+            if chunk.invalid() == [0xed] {
+                text.push_str(replacement);
+            }
+        }
+        Some(text)
     }
 
     /// A string's text, or a number as it was written.
     pub fn scalar(self) -> Option<Cow<'a, str>> {
-        let is_number = self.0.starts_with(|first: char| first == '-' || first.is_ascii_digit());
-        if is_number { Some(Cow::Borrowed(self.0)) } else { self.string().ok() }
+        match self.0.as_bytes() {
+            [b'-' | b'0'..=b'9', ..] => Some(Cow::Borrowed(self.0)),
+            _ => self.string(),
+        }
     }
 
-    pub fn items(self) -> Option<Vec<Json<'a>>> {
-        let items: Vec<&RawValue> = serde_json::from_str(self.0).ok()?;
-        Some(items.into_iter().map(|item| Json(item.get())).collect())
+    /// What a strongly typed id, `{"Value": id}`, holds. Any other value is returned as it is.
+    pub fn unwrapped(self) -> Json<'a> {
+        const VALUE: Name = Name::of(b"Value");
+        self.object().and_then(|wrapper| wrapper.get(VALUE)).unwrap_or(self)
+    }
+
+    /// Whether a string at any depth, other than a member's name or an `exempt` member, is not blank.
+    pub fn holds_text(self, exempt: &[Name]) -> bool {
+        let (mut rest, mut is_exempt) = (self.0, false);
+        while let Some(start) = rest.find('"')
+            && let Ok(string) =
+                Json::deserialize(&mut serde_json::Deserializer::from_str(&rest[start..]))
+        {
+            rest = rest[start + string.0.len()..].trim_start();
+            let text = string.string().unwrap_or(Cow::Borrowed(string.0));
+            if rest.starts_with(':') {
+                is_exempt = exempt.contains(&Name::of(text.as_bytes()));
+            } else if !is_exempt && !text.trim().is_empty() {
+                return true;
+            }
+        }
+        false
     }
 }
 
@@ -133,6 +136,12 @@ fn is_too_deep(text: &str) -> bool {
     false
 }
 
+impl<'de> Deserialize<'de> for Json<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(deserializer).map(|value| Json(value.get()))
+    }
+}
+
 impl<'de> Deserialize<'de> for Object<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Members;
@@ -144,32 +153,40 @@ impl<'de> Deserialize<'de> for Object<'de> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<'de>, A::Error> {
-                let mut members = Vec::with_capacity(16);
-                while let Some((name, value)) = map.next_entry::<Name, &RawValue>()? {
-                    members.push(Member { name, value: Json(value.get()) });
+                let mut members = Object::with_capacity(24);
+                while let Some((name, value)) = map.next_entry()? {
+                    members.push(name, value);
                 }
-                Ok(Object(members))
+                Ok(members)
             }
         }
         deserializer.deserialize_map(Members)
     }
 }
 
+/// Read as bytes, so that half of a surrogate pair in an unread member's name is no error.
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Spelling;
-        impl Visitor<'_> for Spelling {
-            type Value = Name;
+        deserializer.deserialize_bytes(FromBytes(Name::of))
+    }
+}
 
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("a member name")
-            }
+impl<'de> Deserialize<'de> for Bytes {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(FromBytes(<[u8]>::to_vec)).map(Bytes)
+    }
+}
 
-            fn visit_bytes<E: Error>(self, spelling: &[u8]) -> Result<Name, E> {
-                Ok(Name::of(spelling))
-            }
-        }
-        // As bytes, so that a lone surrogate in an unread member's name is no error.
-        deserializer.deserialize_bytes(Spelling)
+struct FromBytes<F>(F);
+
+impl<T, F: FnOnce(&[u8]) -> T> Visitor<'_> for FromBytes<F> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<T, E> {
+        Ok(self.0(bytes))
     }
 }

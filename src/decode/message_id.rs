@@ -1,4 +1,4 @@
-//! One spelling for each message id.
+//! One spelling for each id.
 
 use uuid::Uuid;
 
@@ -17,6 +17,11 @@ pub fn canonical(text: &str, own_ids: [Option<Uuid>; 2]) -> Option<MessageId> {
         None => text.to_owned(),
     };
     Some(MessageId(id))
+}
+
+/// A record's key, if it is an id: bare, or as the JSON string that Kafka Connect writes.
+pub fn key_id(key: &[u8]) -> Option<Uuid> {
+    parse_guid(str::from_utf8(key).ok()?.trim_matches('"'))
 }
 
 /// Any of .NET's five formats (N, D, B, P, X), or a URN.

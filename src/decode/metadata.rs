@@ -7,75 +7,19 @@ use uuid::Uuid;
 
 use super::body::Body;
 use super::correlation::{Correlation, TraceParent};
-use super::json::{Json, Name, Object};
-use super::message_id;
+use super::event_type::{EventType, UpsertTypes};
+use super::fields::{Fields, Name};
+use super::json::{Json, Object};
+use super::table::{MetadataNames, Places, Row};
+use super::{message_id, shown};
 use crate::record::{Header, Source};
 use crate::replica::MessageId;
 
-/// Producers' text that reaches a log line is cut to this.
-const MAX_SHOWN_CHARS: usize = 200;
-
-/// The table of names: for each piece of metadata, where to look, in order.
-#[derive(Clone)]
-pub struct MetadataNames {
-    pub message_id: Places,
-    pub event_type: Places,
-    pub contract_version: Places,
-    pub time: Places,
-    pub correlation: Places,
-}
-
-#[derive(Clone)]
-pub struct Places {
-    header: Vec<Name>,
-    envelope: Vec<Name>,
-    event: Vec<Name>,
-}
-
-impl Default for MetadataNames {
-    #[rustfmt::skip]
-    fn default() -> MetadataNames {
-        MetadataNames {
-            message_id: Places::new(
-                &["MessageId", "x-message-id", "cap-msg-id", "ce_id", "id"],
-                &["MessageId", "EventId"], &["id"],
-            ),
-            event_type: Places::new(
-                &["EventType", "MessageType", "x-message-type", "cap-msg-type", "ce_type", "type"],
-                &["EventType", "MessageType"], &["type"],
-            ),
-            contract_version: Places::new(&["ContractVersion"], &["ContractVersion"], &[]),
-            time: Places::new(&["OccurredAt", "ce_time"], &["OccurredAt"], &["time"]),
-            correlation: Places::new(
-                &["traceparent", "CorrelationId", "cap-corr-id"],
-                &["traceparent", "CorrelationId"], &[],
-            ),
-        }
-    }
-}
-
-impl Places {
-    fn new(header: &[&str], body: &[&str], envelope_only: &[&str]) -> Places {
-        let names = |names: &[&str]| names.iter().map(|name| Name::of(name.as_bytes())).collect();
-        Places {
-            header: names(header),
-            envelope: names(&[body, envelope_only].concat()),
-            event: names(body),
-        }
-    }
-
-    pub fn put_first(&mut self, name: &str) {
-        for names in [&mut self.header, &mut self.envelope, &mut self.event] {
-            names.insert(0, Name::of(name.as_bytes()));
-        }
-    }
-}
-
 pub struct Metadata<'a> {
     names: &'a MetadataNames,
-    headers: Vec<(Name, &'a str)>,
-    envelopes: &'a [Object<'a>],
-    event: Option<&'a Object<'a>>,
+    upserts: &'a UpsertTypes,
+    headers: Fields<&'a str>,
+    body: &'a Body<'a>,
 }
 
 #[derive(Clone, Copy)]
@@ -87,47 +31,43 @@ enum Found<'a> {
 impl<'a> Metadata<'a> {
     pub fn new(
         names: &'a MetadataNames,
+        source: Source,
         headers: &'a [Header],
-        body: Option<&'a Body<'a>>,
+        body: &'a Body<'a>,
     ) -> Self {
-        let readable = |header: &'a Header| {
-            Some((Name::of(&header.name), str::from_utf8(header.value.as_ref()?).ok()?))
-        };
-        Metadata {
-            names,
-            headers: headers.iter().filter_map(readable).collect(),
-            envelopes: body.map_or(&[], |body| &body.envelopes),
-            event: body.and_then(|body| body.event().ok()),
+        let mut readable = Fields::with_capacity(headers.len());
+        for Header { name, value } in headers {
+            if let Some(Ok(text)) = value.as_deref().map(str::from_utf8) {
+                readable.push(Name::of(name), text);
+            }
         }
+        let upserts = match source {
+            Source::User => &names.user_upserts,
+            Source::Company => &names.company_upserts,
+        };
+        Metadata { names, upserts, headers: readable, body }
     }
 
     pub fn message_id(&self, own_ids: [Option<Uuid>; 2]) -> Option<MessageId> {
-        self.texts(&self.names.message_id).find_map(|text| message_id::canonical(&text, own_ids))
+        self.find(&self.names.message_id, |found| message_id::canonical(&found.text()?, own_ids))
     }
 
-    /// The event's type, if it has one and it is not the topic's upsert.
-    pub fn foreign_type(&self, source: Source) -> Option<String> {
-        let upsert = match source {
-            Source::User => "userupserted",
-            Source::Company => "companyupserted",
-        };
-        let is_upsert = |name: &Cow<'_, str>| {
-            let letters =
-                name.chars().filter(|c| c.is_alphabetic()).map(|c| c.to_ascii_lowercase());
-            letters.collect::<String>().contains(upsert)
-        };
-        let types =
-            self.find(&self.names.event_type).map(Found::texts).find(|all| !all.is_empty())?;
-        (!types.iter().any(is_upsert)).then(|| shown(&types[0]))
+    pub fn event_type(&self) -> Option<EventType> {
+        self.find(&self.names.event_type, |found| found.event_type(self.upserts))
     }
 
+    /// With a name from a setting only that name will do: in a header, it would win over the others.
     pub fn body_names_type(&self) -> bool {
-        self.find(&self.names.event_type)
-            .any(|it| matches!(it, Found::Member(_)) && !it.texts().is_empty())
+        let Row { configured, usual } = &self.names.event_type;
+        let places = configured.as_ref().unwrap_or(usual);
+        self.find_in_body(places, &mut |found| found.event_type(self.upserts)).is_some()
     }
 
     pub fn contract_mismatch(&self) -> bool {
-        self.texts(&self.names.contract_version).next().is_some_and(|version| {
+        self.find(&self.names.contract_version, Found::text).is_some_and(|version| {
+            if version == "1" {
+                return false;
+            }
             let mut parts =
                 version.trim_start_matches(['v', 'V']).split('.').map(str::parse::<u32>);
             !(parts.next() == Some(Ok(1)) && parts.all(|part| part == Ok(0)))
@@ -135,35 +75,56 @@ impl<'a> Metadata<'a> {
     }
 
     pub fn time(&self) -> Option<DateTime<Utc>> {
-        let mut times = self.texts(&self.names.time);
-        times.find_map(|text| DateTime::parse_from_rfc3339(&text).ok()).map(|time| time.to_utc())
+        let parse = |found: Found<'_>| DateTime::parse_from_rfc3339(&found.text()?).ok();
+        self.find(&self.names.time, parse).map(|time| time.to_utc())
     }
 
     pub fn correlation(&self) -> Correlation {
-        let mut correlation = Correlation::default();
-        for text in self.texts(&self.names.correlation) {
+        let Correlation { mut parent, mut id } = Correlation::default();
+        self.find(&self.names.correlation, |found| {
+            let text = found.text()?;
             match TraceParent::parse(&text) {
-                Some(parent) => _ = correlation.parent.get_or_insert(parent),
-                None => _ = correlation.id.get_or_insert_with(|| shown(&text)),
+                Some(parsed) => _ = parent.get_or_insert(parsed),
+                None => _ = id.get_or_insert_with(|| shown(&text)),
             }
-        }
-        correlation
+            parent.filter(|_| id.is_some())
+        });
+        Correlation { parent, id }
     }
 
-    fn texts(&self, places: &'a Places) -> impl Iterator<Item = Cow<'a, str>> {
-        self.find(places).filter_map(Found::text)
-    }
-
-    /// Headers first, then envelopes from the outside in, then the event.
-    fn find(&self, places: &'a Places) -> impl Iterator<Item = Found<'a>> {
-        let header = |name: &Name| self.headers.iter().rfind(|(other, _)| other == name);
-        let members = |object: &'a Object<'a>, names: &'a [Name]| {
-            names.iter().filter_map(|name| object.get(*name)).map(Found::Member)
+    /// The first value that `read` accepts: of the headers, then of the body.
+    fn find<T>(&self, row: &Row, mut read: impl FnMut(Found<'a>) -> Option<T>) -> Option<T> {
+        let mut find_in = |places: &Places| {
+            first(&self.headers, &places.header, |text| read(Found::Header(text)))
+                .or_else(|| self.find_in_body(places, &mut read))
         };
-        (places.header.iter().filter_map(header).map(|(_, text)| Found::Header(text)))
-            .chain(self.envelopes.iter().flat_map(move |object| members(object, &places.envelope)))
-            .chain(self.event.into_iter().flat_map(move |object| members(object, &places.event)))
+        row.configured.as_ref().and_then(&mut find_in).or_else(|| find_in(&row.usual))
     }
+
+    /// Envelopes from the outside in, then the event.
+    fn find_in_body<T>(
+        &self,
+        places: &Places,
+        read: &mut impl FnMut(Found<'a>) -> Option<T>,
+    ) -> Option<T> {
+        let mut find_in = |object: &Object<'a>, names: &[Name]| {
+            first(object, names, |value| read(Found::Member(value)))
+        };
+        let Body { envelopes, event } = self.body;
+        let in_envelope = envelopes.iter().find_map(|object| find_in(object, &places.envelope));
+        in_envelope.or_else(|| find_in(event.as_ref().ok()?.as_ref()?, &places.event))
+    }
+}
+
+fn first<V: Copy, T>(
+    fields: &Fields<V>,
+    names: &[Name],
+    mut read: impl FnMut(V) -> Option<T>,
+) -> Option<T> {
+    if fields.is_empty() {
+        return None;
+    }
+    names.iter().find_map(|name| read(fields.get(*name)?))
 }
 
 impl<'a> Found<'a> {
@@ -172,7 +133,7 @@ impl<'a> Found<'a> {
         let text = match self {
             // Some serializers write a header as a JSON string.
             Found::Header(text) => Cow::Borrowed(text.trim().trim_matches('"').trim()),
-            Found::Member(value) => match value.scalar()? {
+            Found::Member(value) => match value.unwrapped().scalar()? {
                 Cow::Borrowed(text) => Cow::Borrowed(text.trim()),
                 Cow::Owned(text) => Cow::Owned(text.trim().to_owned()),
             },
@@ -180,17 +141,15 @@ impl<'a> Found<'a> {
         (!text.is_empty()).then_some(text)
     }
 
-    fn texts(self) -> Vec<Cow<'a, str>> {
-        match self {
-            Found::Member(value) if value.source().starts_with('[') => {
-                let items = value.items().into_iter().flatten();
-                items.filter_map(|item| Found::Member(item).text()).collect()
-            }
-            single => single.text().into_iter().collect(),
+    /// Of an array of types, any one may be the upsert.
+    fn event_type(self, upserts: &UpsertTypes) -> Option<EventType> {
+        if let Found::Member(value) = self
+            && let Some(items) = value.items()
+        {
+            let names: Vec<_> =
+                items.into_iter().filter_map(|item| Found::Member(item).text()).collect();
+            return upserts.classify(&names.join(";"));
         }
+        upserts.classify(&self.text()?)
     }
-}
-
-fn shown(text: &str) -> String {
-    text.chars().take(MAX_SHOWN_CHARS).collect()
 }

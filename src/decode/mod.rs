@@ -5,18 +5,24 @@
 
 mod body;
 mod correlation;
+mod event_type;
+mod fields;
 mod json;
 mod message_id;
 mod metadata;
 mod names;
 mod snapshot;
+mod table;
 
 use chrono::{DateTime, Utc};
 pub use correlation::Correlation;
-pub use metadata::MetadataNames;
+pub use json::Bytes;
+pub use message_id::{key_id, parse_guid};
 pub use names::Alteration;
+pub use table::MetadataNames;
 
 use self::body::Body;
+use self::event_type::EventType;
 use self::metadata::Metadata;
 use crate::record::{Record, Source, Value};
 use crate::replica::{MessageId, Snapshot};
@@ -59,8 +65,8 @@ pub enum Ignored {
 pub enum Invalid {
     #[error("the value is larger than 8 MiB")]
     TooLarge,
-    #[error("the value is not UTF-8 (byte {0})")]
-    NotUtf8(usize),
+    #[error("{part} is not UTF-8 (byte {byte})")]
+    NotUtf8 { part: &'static str, byte: usize },
     #[error("{0} is nested deeper than 128")]
     TooDeep(&'static str),
     #[error("{part} is not JSON (line {line}, column {column})")]
@@ -85,29 +91,31 @@ pub enum Fault {
     NotObject,
     #[error("is not a string")]
     NotString,
-    #[error("holds half of a surrogate pair")]
-    LoneSurrogate,
+    #[error("is not base64")]
+    NotBase64,
+    #[error("has text, but no LastName, FirstName or MiddleName")]
+    UnknownShape,
     #[error("is blank")]
     Blank,
 }
 
 pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded {
-    let mut unquoted = body::Unquoted::default();
+    let mut buffers = body::Buffers::default();
     let body = match &record.value {
-        Value::Bytes(bytes) if !bytes.is_empty() => Some(Body::parse(bytes, source, &mut unquoted)),
-        Value::TooLarge => Some(Body::unreadable(Invalid::TooLarge)),
-        Value::Bytes(_) | Value::Null => None,
+        Value::Bytes(bytes) if !bytes.is_empty() => Body::parse(bytes, source, &mut buffers),
+        Value::Bytes(_) | Value::Null => Body::bare(Ok(None)),
+        Value::TooLarge => Body::bare(Err(Invalid::TooLarge)),
     };
-    let metadata = Metadata::new(names, &record.headers, body.as_ref());
+    let metadata = Metadata::new(names, source, &record.headers, &body);
 
     let mut alterations = Vec::new();
-    let verdict = match (&body, metadata.foreign_type(source)) {
-        (None, _) => Verdict::Ignored(Ignored::Tombstone),
-        (Some(_), Some(name)) => Verdict::Ignored(Ignored::Type(name)),
-        (Some(body), None) => body
-            .event()
-            .and_then(|event| snapshot::read(source, event, &mut alterations))
+    let verdict = match (&body.event, metadata.event_type()) {
+        (Ok(None), _) if body.envelopes.is_empty() => Verdict::Ignored(Ignored::Tombstone),
+        (_, Some(EventType::Other(name))) => Verdict::Ignored(Ignored::Type(name)),
+        (Ok(None), _) => Verdict::Ignored(Ignored::Tombstone),
+        (Ok(Some(event)), _) => snapshot::read(source, event, &mut alterations)
             .map_or_else(Verdict::Invalid, Verdict::Upsert),
+        (Err(reason), _) => Verdict::Invalid(*reason),
     };
     let own_ids = match &verdict {
         Verdict::Upsert(Snapshot::User(user)) => [Some(user.id.0), user.company.map(|id| id.0)],
@@ -123,12 +131,19 @@ pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded
             time: metadata.time().or(record.timestamp),
             correlation: metadata.correlation(),
             contract_mismatch: is_ours && metadata.contract_mismatch(),
-            is_self_describing: body.is_none() || metadata.body_names_type(),
+            is_self_describing: matches!(body.event, Ok(None)) || metadata.body_names_type(),
             alterations,
         },
         verdict,
     }
 }
 
+/// A producer's text, cut to a length that suits a log line.
+fn shown(text: &str) -> String {
+    text.chars().take(200).collect()
+}
+
 #[cfg(test)]
 mod fuzz;
+#[cfg(test)]
+mod tests;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use super::Fault;
+use super::json::Json;
 use crate::replica::DisplayName;
 
 const FIRST_NAME_CHARS: usize = 128;
@@ -14,6 +15,8 @@ const COMPANY_NAME_CHARS: usize = 256;
 pub enum Alteration {
     #[error("U+0000 was removed from Name")]
     NulRemoved,
+    #[error("half of a surrogate pair in Name was replaced with U+FFFD")]
+    SurrogateReplaced,
     #[error("{field} was cut to {chars} characters")]
     Cut { field: &'static str, chars: usize },
 }
@@ -27,45 +30,68 @@ pub struct FullName<'a> {
 
 impl FullName<'_> {
     pub fn collapse(self, alterations: &mut Vec<Alteration>) -> DisplayName {
-        let parts = [self.last, self.first, self.middle];
-        let [last, first, middle] = parts.map(|part| without_nul(part, alterations));
-        let first = single_spaced(&[&first]);
-        let first = cut(&first, "Name.FirstName", FIRST_NAME_CHARS, alterations);
-        let whole = single_spaced(&[&last, first, &middle]);
-        DisplayName::new(cut(&whole, "DisplayName", DISPLAY_NAME_CHARS, alterations).trim_end())
+        let parts = [&self.last, &self.first, &self.middle];
+        let [last, first, middle] = parts.map(|part| single_spaced(part));
+        let first = cut(&first, "Name.FirstName", FIRST_NAME_CHARS, alterations).trim_end();
+        let parts = [&last, first, &middle].into_iter().filter(|part| !part.is_empty());
+        // Exactly the size that it ends with, so that boxing it copies nothing.
+        let size = parts.clone().map(|part| part.len() + 1).sum::<usize>().saturating_sub(1);
+        let mut whole = String::with_capacity(size);
+        for part in parts {
+            if !whole.is_empty() {
+                whole.push(' ');
+            }
+            whole.push_str(part);
+        }
+        whole
+            .truncate(cut(&whole, "DisplayName", DISPLAY_NAME_CHARS, alterations).trim_end().len());
+        DisplayName::new(whole)
     }
 }
 
-pub fn company_name(
-    sent: Cow<'_, str>,
-    alterations: &mut Vec<Alteration>,
-) -> Result<String, Fault> {
-    let name = without_nul(sent, alterations);
+pub fn company_name(sent: Json<'_>, alterations: &mut Vec<Alteration>) -> Result<String, Fault> {
+    let name = storable(sent, alterations)?;
     if name.trim().is_empty() {
         return Err(Fault::Blank);
     }
     Ok(cut(&name, "Name", COMPANY_NAME_CHARS, alterations).to_owned())
 }
 
-/// PostgreSQL cannot store U+0000.
-fn without_nul<'a>(text: Cow<'a, str>, alterations: &mut Vec<Alteration>) -> Cow<'a, str> {
-    if !text.contains('\0') {
-        return text;
+/// A JSON string's text, less what PostgreSQL cannot store.
+pub fn storable<'a>(
+    sent: Json<'a>,
+    alterations: &mut Vec<Alteration>,
+) -> Result<Cow<'a, str>, Fault> {
+    let mut note = |alteration| {
+        if !alterations.contains(&alteration) {
+            alterations.push(alteration);
+        }
+    };
+    let mut text = match sent.string() {
+        // JSON can spell U+0000 only as an escape, and this string has none.
+        Some(Cow::Borrowed(text)) => return Ok(Cow::Borrowed(text)),
+        Some(Cow::Owned(text)) => text,
+        None => {
+            let text = sent.repaired_string("\u{fffd}").ok_or(Fault::NotString)?;
+            note(Alteration::SurrogateReplaced);
+            text
+        }
+    };
+    if text.contains('\0') {
+        note(Alteration::NulRemoved);
+        text.retain(|c| c != '\0');
     }
-    if !alterations.contains(&Alteration::NulRemoved) {
-        alterations.push(Alteration::NulRemoved);
-    }
-    Cow::Owned(text.replace('\0', ""))
+    Ok(Cow::Owned(text))
 }
 
-fn single_spaced(parts: &[&str]) -> String {
-    let mut joined = String::with_capacity(parts.iter().map(|part| part.len() + 1).sum());
-    for word in parts.iter().flat_map(|part| part.split_whitespace()) {
-        joined.push_str(word);
-        joined.push(' ');
+fn single_spaced(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_whitespace) {
+        return Cow::Borrowed(text);
     }
-    joined.pop();
-    joined
+    let mut spaced = String::with_capacity(text.len() + 1);
+    text.split_whitespace().for_each(|word| spaced.extend([word, " "]));
+    spaced.pop();
+    Cow::Owned(spaced)
 }
 
 fn cut<'a>(

@@ -1,10 +1,9 @@
 //! Reads and validates the few fields of an event that the wallet may keep.
 
-use std::borrow::Cow;
-
 use uuid::Uuid;
 
-use super::json::{Field, Json, Object};
+use super::fields::{Field, Name};
+use super::json::{Json, Object};
 use super::message_id::parse_guid;
 use super::names::{self, Alteration, FullName};
 use super::{Fault, Invalid};
@@ -14,10 +13,13 @@ use crate::replica::{CompanyId, CompanySnapshot, Snapshot, UserId, UserSnapshot,
 const USER_ID: Field = Field::new("UserId");
 const COMPANY_ID: Field = Field::new("CompanyId");
 const VERSION: Field = Field::new("Version");
-const NAME: Field = Field::new("Name");
+pub const NAME: Field = Field::new("Name");
 const LAST_NAME: Field = Field { label: "Name.LastName", ..Field::new("LastName") };
 const FIRST_NAME: Field = Field { label: "Name.FirstName", ..Field::new("FirstName") };
 const MIDDLE_NAME: Field = Field { label: "Name.MiddleName", ..Field::new("MiddleName") };
+
+/// Newtonsoft.Json adds these to any object, an empty name included.
+const SERIALIZER_MEMBERS: [Name; 2] = [Name::of(b"$type"), Name::of(b"$id")];
 
 pub fn id_field(source: Source) -> Field {
     match source {
@@ -37,12 +39,11 @@ pub fn read(
         Source::User => Snapshot::User(UserSnapshot {
             id: UserId(id),
             company: optional(event, COMPANY_ID, company)?.flatten(),
-            display_name: full_name(event)?.collapse(alterations),
+            display_name: full_name(event, alterations)?.collapse(alterations),
             version,
         }),
         Source::Company => {
-            let clean = |name: Json<'_>| names::company_name(name.string()?, alterations);
-            let name = required(event, NAME, clean)?;
+            let name = required(event, NAME, |name| names::company_name(name, alterations))?;
             Snapshot::Company(CompanySnapshot { id: CompanyId(id), name, version })
         }
     })
@@ -65,15 +66,16 @@ fn required<'a, T>(
 }
 
 fn guid(value: Json<'_>) -> Result<Uuid, Fault> {
-    value.string().ok().and_then(|text| parse_guid(&text)).ok_or(Fault::NotGuid)
+    value.string().and_then(|text| parse_guid(&text)).ok_or(Fault::NotGuid)
 }
 
 fn own_id(value: Json<'_>) -> Result<Uuid, Fault> {
-    Some(guid(value)?).filter(|id| !id.is_nil()).ok_or(Fault::Zeros)
+    Some(guid(value.unwrapped())?).filter(|id| !id.is_nil()).ok_or(Fault::Zeros)
 }
 
 fn company(value: Json<'_>) -> Result<Option<CompanyId>, Fault> {
-    if value.source() == r#""""# {
+    let value = value.unwrapped();
+    if value.is_null() || value.source() == r#""""# {
         return Ok(None);
     }
     Ok(Some(guid(value)?).filter(|id| !id.is_nil()).map(CompanyId))
@@ -105,13 +107,24 @@ fn whole_number(text: &str) -> Option<i64> {
 }
 
 /// A null `Name` is a purge or a lazy registration; an absent one is not a snapshot at all.
-fn full_name<'a>(event: &Object<'a>) -> Result<FullName<'a>, Invalid> {
+fn full_name<'a>(
+    event: &Object<'a>,
+    alterations: &mut Vec<Alteration>,
+) -> Result<FullName<'a>, Invalid> {
     let name = event.get(NAME.name).ok_or(NAME.invalid(Fault::Missing))?;
     if name.is_null() {
         return Ok(FullName::default());
     }
-    let name = Object::parse(name.source(), NAME.label)?;
-    let part =
-        |field| optional(&name, field, Json::string).map(Option::<Cow<'_, str>>::unwrap_or_default);
+    let parts = name.object().ok_or(NAME.invalid(Fault::NotObject))?;
+    // Read as empty, a shape that we do not know would erase a good name.
+    let has_no_part =
+        [LAST_NAME, FIRST_NAME, MIDDLE_NAME].iter().all(|it| parts.get(it.name).is_none());
+    if has_no_part && name.holds_text(&SERIALIZER_MEMBERS) {
+        return Err(NAME.invalid(Fault::UnknownShape));
+    }
+    let mut part = |field| {
+        optional(&parts, field, |text| names::storable(text, alterations))
+            .map(Option::unwrap_or_default)
+    };
     Ok(FullName { last: part(LAST_NAME)?, first: part(FIRST_NAME)?, middle: part(MIDDLE_NAME)? })
 }

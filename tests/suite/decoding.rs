@@ -1,5 +1,6 @@
 //! What `decode` makes of a record.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::support::events::{COMPANIES_TOPIC, USERS_TOPIC, guid};
@@ -8,9 +9,11 @@ use crate::support::worker::App;
 
 #[test]
 fn every_producer_form_decodes_as_its_case_expects() {
-    let cases: Vec<_> = include_str!("../data/decode.jsonl").lines().map(parse_line).collect();
-    assert!(!cases.is_empty());
-    check(&App::new(), &cases);
+    for file in [include_str!("../data/decode.jsonl"), include_str!("../data/producers.jsonl")] {
+        let cases: Vec<_> = file.lines().map(parse_line).collect();
+        assert!(!cases.is_empty());
+        check(&App::new(), &cases);
+    }
 }
 
 #[test]
@@ -125,6 +128,120 @@ fn a_setting_puts_one_more_metadata_name_first() {
                 json!({"outcome": "ignored"}),
             ),
             headed(json!(["pin-schema", "2"]), json!({"contract_mismatch": true})),
+            case(
+                json!(["EventType", "user-blocked", "MessageId", "usual"]),
+                snapshot(json!({"PinKind": "user-upserted", "PinId": "ours"})),
+                json!({"outcome": "user", "message_id": "ours"}),
+            ),
+        ],
+    );
+}
+
+#[test]
+fn settings_list_more_upsert_types_for_each_topic() {
+    let app = App::new()
+        .set("user-upsert-types", "pin.identity.user-changed, Pin.UserSaved,")
+        .set("company-upsert-types", "AgencySaved");
+    let typed = |name, outcome| {
+        case(json!(["EventType", name]), snapshot(json!({})), json!({"outcome": outcome}))
+    };
+    let company =
+        json!({"CompanyId": guid(7), "Name": "Север", "Version": 1, "$type": "AgencySaved"});
+    check(
+        &app,
+        &[
+            typed("pin.identity.user-changed", "user"),
+            typed("Pin.UserSaved, Pin, Version=1.0.0.0", "user"),
+            typed("UserUpserted", "user"),
+            typed("Pin.UserSavedCard", "ignored"),
+            typed("AgencySaved", "ignored"),
+            json!({"topic": COMPANIES_TOPIC, "payload": company, "expect": {"outcome": "company"}}),
+        ],
+    );
+    check(&App::new().set("user-upsert-types", ""), &[typed("-", "ignored")]);
+}
+
+#[test]
+fn a_name_of_unknown_shape_is_invalid_unless_it_holds_no_text() {
+    let named = |name, expect| case(json!([]), snapshot(json!({"Name": name})), expect);
+    let unknown = [
+        json!({"Surname": "Ли"}),
+        json!({"$type": "Name", "Parts": {"Last": "Ли"}}),
+        json!({"$id": "2", "$values": ["", "Ли"]}),
+    ];
+    check(&App::new(), &unknown.map(|name| named(name, json!({"outcome": "invalid"}))));
+    let empty = [
+        json!({"Surname": null, "Full": " \t", "Length": 0}),
+        json!({"Parts": {"$type": "Parts", "Last": ""}, "Aliases": []}),
+        json!({"LastName": null, "FirstName": "", "Culture": "ru"}),
+    ];
+    check(&App::new(), &empty.map(|name| named(name, json!({"display_name": ""}))));
+}
+
+#[test]
+fn an_event_reads_the_same_in_every_wrapping_and_so_does_a_tombstone() {
+    let wrappings: [fn(&str) -> String; 6] = [
+        |json| json!(json).to_string(),
+        |json| json!(format!("\u{feff}{json}")).to_string(),
+        |json| format!(r#"{{"schema": null, "payload": {json}}}"#),
+        |json| json!({"Message": "saved", "Data": format!("\u{feff}{json}")}).to_string(),
+        |json| json!({"Payload": format!("\0\0\0\0\x07{json}")}).to_string(),
+        |json| json!({"data_base64": BASE64_STANDARD.encode(json)}).to_string(),
+    ];
+    // The name ends in half of a surrogate pair, as when .NET cuts a string.
+    let event = snapshot(json!({})).to_string().replace("Ли", r"Ли\ud83d");
+    let warning = "half of a surrogate pair in Name was replaced with U+FFFD";
+    let mut cases = Vec::new();
+    for (json, expect) in [
+        (&*event, json!({"display_name": "Ли\u{fffd}", "warnings": [warning]})),
+        ("null", json!({"event_type": "tombstone"})),
+    ] {
+        for outer in wrappings {
+            for inner in wrappings {
+                cases.push(
+                    json!({"topic": USERS_TOPIC, "payload": outer(&inner(json)), "expect": expect}),
+                );
+            }
+        }
+    }
+    check(&App::new(), &cases);
+}
+
+#[test]
+fn an_object_with_an_id_is_an_envelope_only_without_a_name_and_around_an_id() {
+    let with = |outer, expect| case(json!([]), outer, expect);
+    let other = json!({"UserId": guid(2), "Name": null, "Version": 5});
+    check(
+        &App::new(),
+        &[
+            with(
+                json!({"UserId": guid(9), "Data": other.to_string()}),
+                json!({"user_id": guid(2)}),
+            ),
+            with(snapshot(json!({"Data": other})), json!({"user_id": guid(1)})),
+            with(snapshot(json!({"Name": null, "Data": other})), json!({"user_id": guid(1)})),
+            with(
+                json!({"UserId": guid(1), "Version": 1, "Message": null}),
+                json!({"reason": "Name is missing"}),
+            ),
+            with(json!({"data_base64": "?"}), json!({"reason": "data_base64 is not base64"})),
+        ],
+    );
+}
+
+#[test]
+fn any_id_may_be_wrapped_in_a_value_object() {
+    let with = |changes, expect| case(json!([]), snapshot(changes), expect);
+    check(
+        &App::new(),
+        &[
+            with(json!({"MessageId": {"Value": guid(5)}}), json!({"message_id": guid(5)})),
+            with(
+                json!({"CompanyId": {"Value": null}}),
+                json!({"outcome": "user", "company_id": null}),
+            ),
+            with(json!({"CompanyId": {"Id": guid(7)}}), json!({"outcome": "invalid"})),
+            with(json!({"UserId": {"Value": guid(0)}}), json!({"reason": "UserId is all zeros"})),
         ],
     );
 }

@@ -62,6 +62,40 @@ fn a_malformed_line_stops_the_command_with_its_number() {
 }
 
 #[test]
+fn a_payload_may_be_an_object_and_kcats_remarks_are_passed_over() {
+    let mut line = user(1, 1).line();
+    line["payload"] = serde_json::from_str(line["payload"].as_str().unwrap()).unwrap();
+    let file =
+        format!("%4|1.2|CONFWARN|rdkafka\n{line}\n% Reached end of topic t [0] at offset 1\n");
+    assert_eq!(
+        App::new().feed(&["decode", "-"], file).succeeded().json()["display_name"],
+        "User 1 v1"
+    );
+}
+
+#[test]
+fn a_file_in_another_form_gets_its_cause_or_the_kcat_command() {
+    let line = user(1, 1).line();
+    let (text, value) = (format!("\u{feff}{line}\r\n"), line["payload"].as_str().unwrap());
+    let rpk = json!({"topic": line["topic"], "key": line["key"], "value": value, "offset": 0});
+    let files: [(Vec<u8>, &[&str]); 7] = [
+        (text.encode_utf16().flat_map(u16::to_le_bytes).collect(), &["UTF-16", "UTF-8"]),
+        (text.encode_utf16().flat_map(u16::to_be_bytes).collect(), &["UTF-16", "UTF-8"]),
+        (format!("{line:#}").into(), &["one line", "jq -c"]),
+        (format!("{rpk:#}").into(), &["kcat -C -J"]),
+        (rpk.to_string().into(), &["`payload`", "kcat -C -J"]),
+        // kafka-console-consumer, as it is and with print.timestamp.
+        (value.into(), &["`topic`", "kcat -C -J"]),
+        (format!("CreateTime:1772359200000\t{value}").into(), &["kcat -C -J"]),
+    ];
+    for (file, parts) in files {
+        let stopped = App::new().feed(&["decode", "-"], file);
+        assert_eq!((stopped.code, &*stopped.stdout), (Some(1), ""));
+        stopped.assert_one_error_line(&[&["line 1"], parts].concat());
+    }
+}
+
+#[test]
 fn a_missing_file_is_named() {
     let failed = App::new().exec(&["decode", "no-such-records.jsonl"]);
     assert_ne!(failed.code, Some(0));
