@@ -1,4 +1,4 @@
-//! The dead letter: why a record was refused, and the record itself, losslessly.
+//! The dead letter: why a record was refused, and the record itself or a reference to it.
 //!
 //! Letters outlive releases, so a field may be added here but never changed or made required.
 
@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::decode::{Context, INVALID_PAYLOAD, Invalid};
+use crate::decode::{self, Context, INVALID_PAYLOAD, Invalid};
 use crate::record::{Header, Record, TopicPartition, Value};
 use crate::replica::MessageId;
 
@@ -17,6 +17,13 @@ pub struct Reject {
     pub reason: Invalid,
     pub message_id: Option<MessageId>,
     pub context: Context,
+}
+
+/// Whether a letter holds its record, and with it personal data.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OriginalSetting {
+    Keep,
+    Omit,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,11 +37,23 @@ pub struct DeadLetter {
     pub time: DateTime<Utc>,
     pub message_id: Option<String>,
     pub original: Option<Original>,
-    /// The original was too large. It can still be read at its own offset.
+    /// By the setting, or for its size. It can still be read at its own offset.
     pub original_omitted: bool,
+    /// Stands in for an omitted original. The first release did not write it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reference: Option<Reference>,
 }
 
+/// Tells a record from another that has taken its offset, as when a topic is made again.
+/// It has no hash of the value, against which a purged name could be guessed.
 #[derive(Serialize, Deserialize)]
+pub struct Reference {
+    key: Option<Uuid>,
+    timestamp: Option<DateTime<Utc>>,
+    value_bytes: Option<usize>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Original {
     timestamp: Option<DateTime<Utc>>,
     key: Option<Blob>,
@@ -42,14 +61,14 @@ pub struct Original {
     value: Option<Blob>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct OriginalHeader {
     name: Blob,
     value: Option<Blob>,
 }
 
 /// Bytes in JSON, readable where they can be.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(untagged)]
 enum Blob {
     Text(String),
@@ -59,11 +78,24 @@ enum Blob {
 impl Reject {
     /// The record's key, if it is an id. Any other might be personal.
     pub fn key(&self) -> Option<Uuid> {
-        Uuid::try_parse_ascii(self.record.key.as_deref()?).ok()
+        key_id(&self.record)
     }
 
-    pub fn letter(&self, from: &TopicPartition, time: DateTime<Utc>) -> DeadLetter {
-        let is_whole = self.record.value != Value::TooLarge && !self.record.metadata_cut;
+    pub fn letter(
+        &self,
+        from: &TopicPartition,
+        time: DateTime<Utc>,
+        setting: OriginalSetting,
+    ) -> DeadLetter {
+        let original = match setting {
+            OriginalSetting::Keep => Original::of(&self.record),
+            OriginalSetting::Omit => None,
+        };
+        let reference = original.is_none().then(|| Reference {
+            key: self.key(),
+            timestamp: self.record.timestamp,
+            value_bytes: value_bytes(&self.record),
+        });
         DeadLetter {
             code: INVALID_PAYLOAD.to_owned(),
             reason: self.reason.to_string(),
@@ -72,24 +104,56 @@ impl Reject {
             offset: self.record.offset,
             time,
             message_id: self.message_id.clone().map(|id| id.0),
-            original: is_whole.then(|| Original::of(&self.record)),
-            original_omitted: !is_whole,
+            original_omitted: original.is_none(),
+            original,
+            reference,
         }
     }
 }
 
 impl DeadLetter {
-    pub fn without_original(self) -> DeadLetter {
-        DeadLetter { original: None, original_omitted: true, ..self }
-    }
-
     pub fn to_json(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a letter is plain data")
     }
 
+    /// The letter's own key in Kafka. It always has one, or a compacted topic would refuse it.
+    pub fn kafka_key(&self) -> Vec<u8> {
+        let id = || self.key().map(|id| id.to_string().into_bytes());
+        let place = || format!("{}:{}:{}", self.topic, self.partition, self.offset).into_bytes();
+        self.original_key().or_else(id).unwrap_or_else(place)
+    }
+
+    /// The record's key, if it is an id.
+    pub fn key(&self) -> Option<Uuid> {
+        match &self.reference {
+            Some(reference) => reference.key,
+            None => decode::key_id(&self.original_key()?),
+        }
+    }
+
+    fn original_key(&self) -> Option<Vec<u8>> {
+        self.original.as_ref()?.key.clone()?.into_bytes()
+    }
+
+    pub fn source_partition(&self) -> TopicPartition {
+        TopicPartition { topic: self.topic.clone(), index: self.partition }
+    }
+
+    /// Whether `record`, read at the letter's offset, is still the one that was refused.
+    pub fn is_about(&self, record: &Record) -> bool {
+        let reference = self.reference.as_ref();
+        let is_same_time = match reference.and_then(|it| it.timestamp) {
+            Some(timestamp) => record.timestamp == Some(timestamp),
+            None => record.timestamp.is_none_or(|timestamp| timestamp <= self.time),
+        };
+        is_same_time
+            && reference
+                .is_none_or(|it| it.key == key_id(record) && it.value_bytes == value_bytes(record))
+    }
+
     /// The record as it was, if the letter holds it.
-    pub fn into_record(self) -> Option<Record> {
-        let Original { timestamp, key, headers, value } = self.original?;
+    pub fn record(&self) -> Option<Record> {
+        let Original { timestamp, key, headers, value } = self.original.clone()?;
         let bytes =
             |blob: Option<Blob>| blob.map_or(Some(None), |blob| blob.into_bytes().map(Some));
         let header = |it: OriginalHeader| {
@@ -107,17 +171,21 @@ impl DeadLetter {
 }
 
 impl Original {
-    fn of(record: &Record) -> Original {
+    /// `None` if the record was too large to be read whole.
+    pub fn of(record: &Record) -> Option<Original> {
+        if record.value == Value::TooLarge || record.metadata_cut {
+            return None;
+        }
         let header = |it: &Header| OriginalHeader {
             name: Blob::of(&it.name),
             value: it.value.as_deref().map(Blob::of),
         };
-        Original {
+        Some(Original {
             timestamp: record.timestamp,
             key: record.key.as_deref().map(Blob::of),
             headers: record.headers.iter().map(header).collect(),
             value: record.value.bytes().map(Blob::of),
-        }
+        })
     }
 }
 
@@ -135,6 +203,14 @@ impl Blob {
             Blob::Binary { base64 } => BASE64_STANDARD.decode(base64).ok(),
         }
     }
+}
+
+fn key_id(record: &Record) -> Option<Uuid> {
+    decode::key_id(record.key.as_deref()?)
+}
+
+fn value_bytes(record: &Record) -> Option<usize> {
+    record.value.bytes().map(<[u8]>::len)
 }
 
 #[cfg(test)]
@@ -155,6 +231,29 @@ mod tests {
             value: Value::Bytes(b"{}".to_vec()),
             ..Record::default()
         };
-        assert_eq!(letter.into_record(), Some(record));
+        assert_eq!(letter.record(), Some(record));
+    }
+
+    #[test]
+    fn a_letter_knows_its_record_from_one_that_took_its_offset() {
+        let mut letter: DeadLetter = serde_json::from_str(FIRST_FORMAT).unwrap();
+        let (written, second) = (letter.time, chrono::TimeDelta::seconds(1));
+        let record = |timestamp, value: &str| Record {
+            timestamp: Some(timestamp),
+            value: Value::Bytes(value.into()),
+            ..Record::default()
+        };
+        // Without a reference, all that is known is that the record came first.
+        assert!(letter.is_about(&record(written - second, "{}")));
+        assert!(!letter.is_about(&record(written + second, "{}")));
+
+        let timestamp = written + second;
+        letter.reference =
+            Some(Reference { key: None, timestamp: Some(timestamp), value_bytes: Some(2) });
+        assert!(letter.is_about(&record(timestamp, "{}")));
+        assert!(!letter.is_about(&record(written - second, "{}")));
+        assert!(!letter.is_about(&record(timestamp, "{ }")));
+        let key = Some(Uuid::max().to_string().into_bytes());
+        assert!(!letter.is_about(&Record { key, ..record(timestamp, "{}") }));
     }
 }

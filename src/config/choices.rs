@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
+use crate::dead_letter::OriginalSetting;
 use crate::kafka::FetcherSetting;
 use crate::replica::CompanyNames;
 
@@ -36,6 +37,22 @@ impl ValueEnum for FetcherSetting {
             FetcherSetting::Wire => {
                 PossibleValue::new("wire").help("The built-in client, which reads everything")
             }
+        })
+    }
+}
+
+impl ValueEnum for OriginalSetting {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[OriginalSetting::Keep, OriginalSetting::Omit]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            OriginalSetting::Keep => {
+                PossibleValue::new("keep").help("The whole record, unless it is too large")
+            }
+            OriginalSetting::Omit => PossibleValue::new("omit")
+                .help("Only where the record is; the `dlq` commands read it from its topic"),
         })
     }
 }

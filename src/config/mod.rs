@@ -19,6 +19,7 @@ pub use kafka::KafkaSettings;
 pub use records::{ApplySettings, MetadataSettings, Topics};
 pub use usage::{BadSettings, explain, unknown_variables};
 
+use crate::dead_letter::OriginalSetting;
 use crate::kafka::FetcherSetting;
 
 /// All that `run` takes.
@@ -70,6 +71,11 @@ pub struct RunSettings {
     #[arg(long, env = "WALLET_SYNC_KAFKA_SESSION_TIMEOUT", value_name = "SECONDS")]
     #[arg(default_value = "30", value_parser = seconds)]
     pub kafka_session_timeout: Duration,
+
+    /// Whether a dead letter holds its record, which has personal data
+    #[arg(long, env = "WALLET_SYNC_DLQ_ORIGINAL", value_name = "CHOICE")]
+    #[arg(default_value = "keep", ignore_case = true)]
+    pub dlq_original: OriginalSetting,
 
     /// Writer threads, each with a connection to PostgreSQL
     #[arg(long, env = "WALLET_SYNC_WRITERS", value_name = "COUNT")]

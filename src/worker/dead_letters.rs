@@ -3,7 +3,7 @@
 use chrono::Utc;
 
 use super::Worker;
-use crate::dead_letter::Reject;
+use crate::dead_letter::{OriginalSetting, Reject};
 use crate::kafka::{Error, Message, Producer};
 use crate::record::TopicPartition;
 
@@ -18,19 +18,19 @@ pub fn send(
     // Letters are rare, and a connection kept for them would be stale when needed.
     let mut producer =
         Producer::open(&worker.cluster, &worker.settings.topics.dlq_topic, from.index)?;
-    let whole = |reject: &Reject| {
-        let letter = reject.letter(from, Utc::now());
-        let key = reject.record.key.clone().filter(|_| !letter.original_omitted);
-        Message { key: key.map(Into::into), value: letter.to_json().into() }
+    let message = |reject: &Reject, original| {
+        let letter = reject.letter(from, Utc::now(), original);
+        Message { key: Some(letter.kafka_key().into()), value: letter.to_json().into() }
     };
+    let original = worker.settings.run.dlq_original;
     let mut at_once = unsent.len();
     while !unsent.is_empty() {
         let (rejects, rest) = unsent.split_at(at_once.min(unsent.len()));
-        // Only the broker knows the topic's limit.
-        match (producer.send(&rejects.iter().map(whole).collect::<Vec<_>>()), rejects) {
+        let messages: Vec<_> = rejects.iter().map(|reject| message(reject, original)).collect();
+        // Only the broker knows the topic's size limit.
+        match (producer.send(&messages), rejects) {
             (Err(error), [reject]) if error.is_too_large() => {
-                let letter = reject.letter(from, Utc::now()).without_original();
-                producer.send(&[Message { key: None, value: letter.to_json().into() }])?;
+                producer.send(&[message(reject, OriginalSetting::Omit)])?;
             }
             (Err(error), _) if error.is_too_large() => {
                 at_once = rejects.len() / 2;

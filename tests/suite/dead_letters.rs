@@ -79,6 +79,31 @@ fn bytes_that_are_not_text_survive_in_a_letter(version: Version) {
     );
 }
 
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_small_compacted_topic_takes_every_letter_and_the_tools_find_an_oversized_record() {
+    let world = World::new(Version::V3);
+    let dlq = format!("{}-compacted", world.dlq);
+    let configs = [("cleanup.policy", "compact"), ("max.message.bytes", "2000")];
+    world.kafka.create_topic_with(&dlq, 1, &configs);
+    let app = world.app.set("dlq-topic", &dlq);
+    let large = "x".repeat(3_000);
+    world.publish(&[raw(Source::User, 1, &*large)]);
+    let input = format!("|keyless\n+70005550199|{large}\n");
+    let mut producer = world.kcat.producer(&world.users);
+    process::finish(producer.args(["-K", "|", "-D", "\n"]), input.as_bytes()).succeeded();
+    let _worker = app.spawn();
+    world.await_drained();
+
+    let keys: Value = world.kcat.consume(&dlq).iter().map(|it| it["key"].clone()).collect();
+    let place = |offset| format!("{}:0:{offset}", world.users);
+    assert_eq!(keys, json!([guid(1), place(1), place(2)]));
+    let listed = app.exec(&["dlq", "list", "--payloads", "--json"]).succeeded().json_lines();
+    let found: Value =
+        listed.iter().map(|it| json!([it["original_omitted"], it["original"]["value"]])).collect();
+    assert_eq!(found, json!([[true, large], [false, "keyless"], [true, large]]));
+}
+
 fn time(text: Value) -> DateTime<Utc> {
     serde_json::from_value(text).unwrap()
 }

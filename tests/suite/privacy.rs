@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::ops::collector::Collector;
 use crate::support::events::{EMAIL, Event, PHONE, Source, company, guid, raw, record_file, user};
 use crate::support::kafka::Version;
 use crate::support::postgres::Database;
@@ -65,6 +66,33 @@ fn logs_and_endpoints_hold_no_personal_data_whatever_fails(version: Version) {
     assert_eq!(worker.logged("upserted").len(), 6);
     assert_private(&(worker.stdout() + &worker.stderr()));
     assert_only_names_are_stored(&world.db);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn under_omit_a_purge_leaves_nothing_in_any_table_letter_log_line_or_span() {
+    let (world, collector) = (World::new(Version::V3), Collector::start());
+    let app = world.app.set("dlq-original", "omit");
+    let mut worker = app.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url).spawn();
+    let planted = [vec![user(4, 1).named(NAME).agency(100)], broken()].concat();
+    world.deliver(&planted.into_iter().map(|it| it.header("Phone", PHONE)).collect::<Vec<_>>());
+    let keyed = format!("{PHONE}|{NAME}\n");
+    let mut producer = world.kcat.producer(&world.users);
+    process::finish(producer.args(["-K", "|", "-D", "\n"]), keyed.as_bytes()).succeeded();
+    assert!(world.db.dump().contains(NAME));
+
+    world.deliver(&[user(4, 2).named("")]);
+    worker.stop();
+    let letters = world.kcat.consume(&world.dlq);
+    assert_eq!(letters.len(), broken().len() + 1);
+    let spans: Vec<u8> = collector.requests().into_iter().flat_map(|it| it.body).collect();
+    let spans = String::from_utf8_lossy(&spans).into_owned();
+    assert!(spans.contains("process"));
+    let listed = app.exec(&["dlq", "list"]).succeeded().stdout;
+    let logs = worker.stdout() + &worker.stderr();
+    for place in [world.db.dump(), json!(letters).to_string(), listed, logs, spans] {
+        assert_private(&place);
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ fn a_wrong_setting_gets_one_line_that_names_it() {
         ("writers", "0"),
         ("company-names", "always"),
         ("kafka-fetcher", "fast"),
+        ("dlq-original", "drop"),
         ("kafka-brokers", "127.0.0.1:port"),
         ("kafka-ca-file", "/no/such/ca.pem"),
         ("kafka-sasl-mechanism", "gssapi"),
@@ -78,6 +79,9 @@ fn help_names_every_command_and_the_fixed_variables() {
         "KAFKA_FETCHER",
         "COMPANY_NAMES",
         "BATCH_SIZE",
+        "USER_UPSERT_TYPES",
+        "COMPANY_UPSERT_TYPES",
+        "DLQ_ORIGINAL",
     ] {
         assert!(help.contains(&format!("WALLET_SYNC_{name}")), "{name} in {help}");
     }
