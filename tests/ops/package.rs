@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::ops::{BINARY, command, stdout_of};
+use crate::ops::{BINARY, command, read, stdout_of};
 use crate::support::daemon::Scratch;
 
 const NAME: &str = "wallet-identity-sync";
@@ -63,12 +63,14 @@ impl Machine {
 
 #[test]
 #[ignore = "needs dpkg-dev: run scripts/test"]
-fn it_installs_the_binary_the_unit_settings_man_pages_and_alerts() {
+fn it_installs_the_binary_the_units_settings_man_pages_and_alerts() {
     let machine = Machine::with_the_package();
     let files = [
         ("usr/bin/wallet-identity-sync", 0o755),
         ("usr/sbin/wallet-identity-sync-admin", 0o755),
         ("usr/lib/systemd/system/wallet-identity-sync.service", 0o644),
+        ("usr/lib/systemd/system/wallet-identity-sync-verify.service", 0o644),
+        ("usr/lib/systemd/system/wallet-identity-sync-verify.timer", 0o644),
         ("usr/share/man/man1/wallet-identity-sync.1.gz", 0o644),
         ("usr/share/man/man1/wallet-identity-sync-run.1.gz", 0o644),
         ("usr/share/wallet-identity-sync/alerts.yml", 0o644),
@@ -80,6 +82,8 @@ fn it_installs_the_binary_the_unit_settings_man_pages_and_alerts() {
     for (path, mode) in files {
         assert_eq!(machine.mode(path), mode, "{path}");
     }
+
+    assert!(machine.read(SETTINGS).contains("\nWALLET_SYNC_DLQ_ORIGINAL=omit\n"));
 
     let version = stdout_of(Command::new(machine.path(files[0].0)).arg("--version"));
     assert_eq!(version.trim(), format!("{NAME} {}", env!("CARGO_PKG_VERSION")));
@@ -106,4 +110,34 @@ fn settings_and_secrets_outlast_an_upgrade_and_a_removal_but_not_a_purge() {
 
     machine.dpkg(&["--purge", NAME]);
     assert!(!machine.path("etc/wallet-identity-sync").exists());
+}
+
+#[test]
+#[ignore = "needs dpkg-dev and systemctl: run scripts/test"]
+fn the_operator_enables_the_units_and_only_a_purge_disables_them() {
+    let machine = Machine::with_the_package();
+    let units = ["wallet-identity-sync.service", "wallet-identity-sync-verify.timer"];
+    let links = [("multi-user", units[0]), ("timers", units[1])].map(|(target, unit)| {
+        machine.path(&format!("etc/systemd/system/{target}.target.wants/{unit}"))
+    });
+    let enabled = || links.each_ref().map(|link| link.is_symlink());
+    assert_eq!(enabled(), [false; 2]);
+
+    stdout_of(command("systemctl").arg("--root").arg(machine.path("")).arg("enable").args(units));
+    machine.dpkg(&["--remove", NAME]);
+    machine.dpkg(&["--install", &machine.deb]);
+    assert_eq!(enabled(), [true; 2]);
+
+    machine.dpkg(&["--purge", NAME]);
+    assert_eq!(enabled(), [false; 2]);
+}
+
+/// `deb-systemd-invoke` asks the machine's policy-rc.d first, and `systemctl` does not.
+#[test]
+fn the_maintainer_scripts_start_and_stop_nothing_with_systemctl() {
+    for script in ["postinst", "prerm", "postrm"] {
+        let text = read(&format!("systemd/deb/{script}"));
+        let mut calls = text.lines().filter(|line| line.contains("systemctl"));
+        assert!(calls.all(|line| line.contains("daemon-reload")), "{script}");
+    }
 }

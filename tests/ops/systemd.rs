@@ -1,5 +1,7 @@
-//! The unit as systemd's analyser sees it, and the worker's side of the notify protocol.
+//! The units as systemd's analyser sees them, and the worker's side of the notify protocol.
 
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
 
 use crate::ops::{BINARY, command, read, stdout_of};
@@ -11,29 +13,69 @@ use crate::support::worker::{App, Worker};
 use crate::support::world::World;
 
 const UNIT: &str = "systemd/wallet-identity-sync.service";
+const VERIFY_UNIT: &str = "systemd/wallet-identity-sync-verify.service";
+const TIMER: &str = "systemd/wallet-identity-sync-verify.timer";
 
 #[test]
 #[ignore = "needs systemd-analyze: run scripts/test"]
-fn the_analyser_finds_nothing_wrong_with_the_unit() {
+fn the_analyser_finds_nothing_wrong_with_the_units() {
     let scratch = Scratch::create();
     // It looks for the binary and the man page, and neither is installed.
-    let unit = read(UNIT).replace("/usr/bin/wallet-identity-sync", BINARY);
-    let unit = scratch.write("wallet-identity-sync.service", unit);
+    let units = [UNIT, VERIFY_UNIT, TIMER].map(|path| {
+        let unit = read(path).replace("/usr/bin/wallet-identity-sync", BINARY);
+        scratch.write(path.trim_start_matches("systemd/"), unit)
+    });
     let mut verify = command("systemd-analyze");
-    verify.args(["verify", "--man=no", "--recursive-errors=no", &unit]);
+    verify.args(["verify", "--man=no", "--recursive-errors=no"]).args(units);
     let verified = process::finish(&mut verify, b"").succeeded();
     assert_eq!(verified.stdout + &verified.stderr, "");
 }
 
 #[test]
 #[ignore = "needs systemd-analyze: run scripts/test"]
-fn the_units_exposure_is_at_most_one_and_a_half() {
-    stdout_of(command("systemd-analyze").args([
-        "security",
-        "--offline=true",
-        "--threshold=15",
-        UNIT,
-    ]));
+fn each_services_exposure_is_at_most_one_and_a_half() {
+    for unit in [UNIT, VERIFY_UNIT] {
+        let arguments = ["security", "--offline=true", "--threshold=15", unit];
+        stdout_of(command("systemd-analyze").args(arguments));
+    }
+}
+
+#[test]
+fn the_nightly_verify_has_the_workers_secrets_and_sandbox() {
+    let shared_part = |path| {
+        let unit = read(path);
+        let (_, rest) = unit.split_once(".service is the same.\n").expect(path);
+        rest.split("\n[Install]").next().unwrap().to_owned()
+    };
+    assert!(shared_part(UNIT).contains("LoadCredential="));
+    assert_eq!(shared_part(VERIFY_UNIT), shared_part(UNIT));
+}
+
+#[test]
+fn the_nightly_result_is_copied_readable_by_all_and_no_link_is_followed() {
+    let unit = read(VERIFY_UNIT);
+    let script = unit.lines().find_map(|line| line.strip_prefix("ExecStopPost=+/bin/sh -ec "));
+    let script = script.unwrap().trim_matches('\'').replace("$$", "$");
+    let (runtime, textfiles) = (Scratch::create(), Scratch::create());
+    let copy = || {
+        let mut shell = command("sh");
+        shell.env("RUNTIME_DIRECTORY", runtime.path()).env("TEXTFILE_DIRECTORY", textfiles.path());
+        stdout_of(shell.args(["-ec", &script]));
+    };
+    let (result, copied) = (
+        runtime.write("verify.prom", "up 1\n"),
+        textfiles.path().join("wallet-identity-sync.prom"),
+    );
+    fs::set_permissions(&result, Permissions::from_mode(0o600)).unwrap();
+    copy();
+    assert_eq!(fs::read_to_string(&copied).unwrap(), "up 1\n");
+    assert_eq!(copied.metadata().unwrap().permissions().mode() & 0o777, 0o644);
+    assert_eq!(textfiles.path().read_dir().unwrap().count(), 1);
+
+    fs::remove_file(&result).unwrap();
+    symlink(runtime.write("secret", "hunter2"), &result).unwrap();
+    copy();
+    assert!(copied.is_symlink());
 }
 
 /// The socket on which systemd listens to a `Type=notify` service.
