@@ -41,6 +41,15 @@ groups:
           summary: Prometheus cannot reach {{ or $labels.instance "any worker" }}
           runbook_url: runbook.md#walletsyncdown
 
+      # A restart resets the lag and the `for` of the other rules, so they can all miss this.
+      - alert: WalletSyncCrashLoop
+        expr: changes(process_start_time_seconds{job="wallet-identity-sync"}[30m]) >= 3
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting"
+          runbook_url: runbook.md#walletsynccrashloop
+
       # A worker that never got its partitions has none to pause.
       - alert: WalletSyncNotReady
         expr: wallet_identity_sync_ready == 0 unless wallet_identity_sync_paused_partitions > 0
@@ -71,6 +80,48 @@ groups:
           summary: Kafka deleted {{ $labels.source }} records before the worker read them
           runbook_url: runbook.md#walletsyncoffsetgap
 
+      - alert: WalletSyncLogTruncated
+        expr: |
+          increase(wallet_identity_sync_log_truncations_total[1h]) > 0
+          or (wallet_identity_sync_log_truncations_total > 0
+              unless last_over_time(wallet_identity_sync_log_truncations_total[1d] offset 1h))
+        labels:
+          severity: critical
+        annotations:
+          summary: Kafka lost {{ $labels.source }} records that the worker had applied
+          runbook_url: runbook.md#walletsynclogtruncated
+
+      - alert: WalletSyncForeignMember
+        expr: max by (job) (wallet_identity_sync_foreign_members) > 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Another program is in the worker's consumer group
+          runbook_url: runbook.md#walletsyncforeignmember
+
+      - alert: WalletSyncVersionRegressed
+        expr: |
+          increase(wallet_identity_sync_version_regressions_total[1h]) > 0
+          or (wallet_identity_sync_version_regressions_total > 0
+              unless last_over_time(wallet_identity_sync_version_regressions_total[1d] offset 1h))
+        labels:
+          severity: warning
+        annotations:
+          summary: A {{ $labels.source }} is not updated, because its versions went backwards
+          runbook_url: runbook.md#walletsyncversionregressed
+
+      - alert: WalletSyncContractMismatch
+        expr: |
+          increase(wallet_identity_sync_contract_mismatch_total[1h]) > 0
+          or (wallet_identity_sync_contract_mismatch_total > 0
+              unless last_over_time(wallet_identity_sync_contract_mismatch_total[1d] offset 1h))
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} applied events whose contract version is not 1"
+          runbook_url: runbook.md#walletsynccontractmismatch
+
       # A few ignored events on their own are a quiet night, not a fault.
       - alert: WalletSyncEverythingIgnored
         expr: |
@@ -84,3 +135,44 @@ groups:
         annotations:
           summary: For an hour, {{ $labels.source }} events were ignored and none was applied
           runbook_url: runbook.md#walletsynceverythingignored
+
+      # Routine under `siblings`, so it should wake nobody.
+      - alert: WalletSyncNamesWithheld
+        expr: |
+          sum by (job) (
+            increase(wallet_identity_sync_company_names_withheld_total[1d]) > 0
+            or (wallet_identity_sync_company_names_withheld_total > 0
+                unless last_over_time(wallet_identity_sync_company_names_withheld_total[1d] offset 1d)))
+        labels:
+          severity: ticket
+        annotations:
+          summary: Agents lack a company name that is known; WALLET_SYNC_COMPANY_NAMES=remember cures it
+          runbook_url: runbook.md#walletsyncnameswithheld
+
+      # The last three read what wallet-identity-sync-verify.timer leaves for node_exporter.
+      - alert: WalletSyncDrift
+        expr: wallet_identity_sync_verify_drift_rows > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The last verify found {{ $value }} rows that differ from identity's topics
+          runbook_url: runbook.md#walletsyncdrift
+
+      - alert: WalletSyncVerifyFailed
+        expr: wallet_identity_sync_verify_success == 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The last verify on {{ $labels.instance }} did not finish
+          runbook_url: runbook.md#walletsyncverifyfailed
+
+      - alert: WalletSyncVerifyOverdue
+        expr: |
+          time() - max(wallet_identity_sync_verify_last_run_timestamp_seconds) > 26 * 3600
+          or absent(wallet_identity_sync_verify_last_run_timestamp_seconds)
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: No verify has reported for over a day
+          runbook_url: runbook.md#walletsyncverifyoverdue

@@ -1,6 +1,9 @@
-//! The Prometheus metrics. Every series but a partition's own exists from the start.
+//! The Prometheus metrics. Every series exists from the start, except those of one partition.
 
+use chrono::Utc;
 use prometheus::core::Collector;
+use prometheus::process_collector::ProcessCollector;
+use prometheus::proto::MetricFamily;
 use prometheus::{
     Counter, GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec,
     Opts, Registry, TextEncoder,
@@ -13,9 +16,14 @@ use crate::record::Source;
 const DURATION_BUCKETS_MS: [f64; 13] =
     [1., 2.5, 5., 10., 25., 50., 100., 250., 500., 1_000., 5_000., 30_000., 300_000.];
 
+const START_TIME: &str = "process_start_time_seconds";
+
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
+    /// The standard `process_*` metrics, which have no prefix.
+    process: Registry,
+    start_time: IntGauge,
     pub consume_duration_ms: Histogram,
     pub consumed: IntCounterVec,
     pub upserted: IntCounterVec,
@@ -52,7 +60,16 @@ impl Metrics {
             "Milliseconds from a record's fetch to its commit",
         );
         let duration = Histogram::with_opts(duration.buckets(DURATION_BUCKETS_MS.to_vec()))?;
+        let build_info = Opts::new("build_info", "Always 1; the label names the release")
+            .const_label("version", env!("CARGO_PKG_VERSION"));
+        register(&registry, IntGauge::with_opts(build_info)?)?.set(1);
+        let process = Registry::new();
+        process.register(Box::new(ProcessCollector::for_self()))?;
+        let start_time = IntGauge::new(START_TIME, "Start time of the process, in Unix seconds")?;
+        start_time.set(Utc::now().timestamp());
         Ok(Metrics {
+            process,
+            start_time,
             consume_duration_ms: register(&registry, duration)?,
             consumed: by_source("consumed_total", "Records consumed, whatever became of them")?,
             upserted: by_source("upserted_total", "Events that changed the replica")?,
@@ -65,7 +82,7 @@ impl Metrics {
             ignored: by_source("ignored_total", "Tombstones, and events of other types")?,
             offset_gaps: by_source(
                 "offset_gaps_total",
-                "Times a position was no longer in its partition",
+                "Times Kafka had deleted records that were not yet read",
             )?,
             log_truncations: by_source(
                 "log_truncations_total",
@@ -99,7 +116,7 @@ impl Metrics {
             )?,
             names_withheld: counter(
                 "company_names_withheld_total",
-                "Agents denied a known agency name",
+                "Agents left without a company name that was known",
             )?,
             log_lines_dropped: counter(
                 "log_lines_dropped_total",
@@ -111,8 +128,16 @@ impl Metrics {
     }
 
     pub fn render(&self, status: &Status) -> prometheus::Result<String> {
-        TextEncoder::new()
-            .encode_to_string(&[self.registry.gather(), gauges(status)?.gather()].concat())
+        let families = [self.registry.gather(), gauges(status)?.gather(), self.process_families()];
+        TextEncoder::new().encode_to_string(&families.concat())
+    }
+
+    /// The collector's own start time needs /proc/stat, and is 0 where `ProcSubset=pid` hides that.
+    fn process_families(&self) -> Vec<MetricFamily> {
+        let mut families = self.process.gather();
+        families.retain(|family| family.name() != START_TIME);
+        families.extend(self.start_time.collect());
+        families
     }
 }
 

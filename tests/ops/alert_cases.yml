@@ -1,4 +1,4 @@
-# Cases for `promtool test rules`. Samples are a minute apart.
+# Cases for `promtool test rules`.
 rule_files: [../../docs/monitoring/alerts.yml]
 
 tests:
@@ -138,3 +138,139 @@ tests:
             exp_annotations:
               summary: For an hour, user events were ignored and none was applied
               runbook_url: runbook.md#walletsynceverythingignored
+
+  - name: dying every 45 seconds is a crash loop, and an upgrade with one more restart is not
+    interval: 15s
+    input_series:
+      - { series: 'process_start_time_seconds{job="wallet-identity-sync",instance="a"}', values: 0 0 _ 45 45 _ 90 90 _ 135x150 }
+      - { series: 'process_start_time_seconds{job="wallet-identity-sync",instance="b"}', values: 0 0 30 30 60x150 }
+      - { series: 'process_start_time_seconds{job="other",instance="c"}', values: 0+15x150 }
+    alert_rule_test:
+      - { alertname: WalletSyncCrashLoop, eval_time: 2m }
+      - alertname: WalletSyncCrashLoop
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: wallet-identity-sync, instance: a }
+            exp_annotations:
+              summary: a keeps restarting
+              runbook_url: runbook.md#walletsynccrashloop
+      - { alertname: WalletSyncCrashLoop, eval_time: 35m }
+
+  - name: a truncation, a regression and a contract mismatch each fire for an hour
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_log_truncations_total{source="user"}', values: 0x69 1x70 }
+      - { series: 'wallet_identity_sync_version_regressions_total{source="company"}', values: _x70 1x70 }
+      - { series: 'wallet_identity_sync_version_regressions_total{source="user"}', values: 0x140 }
+      - { series: 'wallet_identity_sync_contract_mismatch_total{instance="a"}', values: 0x69 5x70 }
+    alert_rule_test:
+      - { alertname: WalletSyncLogTruncated, eval_time: 69m }
+      - alertname: WalletSyncLogTruncated
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: critical, source: user }
+            exp_annotations:
+              summary: Kafka lost user records that the worker had applied
+              runbook_url: runbook.md#walletsynclogtruncated
+      - { alertname: WalletSyncLogTruncated, eval_time: 135m }
+      - { alertname: WalletSyncVersionRegressed, eval_time: 69m }
+      - alertname: WalletSyncVersionRegressed
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: company }
+            exp_annotations:
+              summary: A company is not updated, because its versions went backwards
+              runbook_url: runbook.md#walletsyncversionregressed
+      - { alertname: WalletSyncVersionRegressed, eval_time: 135m }
+      - { alertname: WalletSyncContractMismatch, eval_time: 69m }
+      - alertname: WalletSyncContractMismatch
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: a applied events whose contract version is not 1
+              runbook_url: runbook.md#walletsynccontractmismatch
+      - { alertname: WalletSyncContractMismatch, eval_time: 135m }
+
+  - name: a foreign member fires once, however many workers see it
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_foreign_members{instance="a"}', values: 0 1x4 0 }
+      - { series: 'wallet_identity_sync_foreign_members{instance="b"}', values: 0 1x4 0 }
+    alert_rule_test:
+      - { alertname: WalletSyncForeignMember, eval_time: 2m }
+      - alertname: WalletSyncForeignMember
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Another program is in the worker's consumer group
+              runbook_url: runbook.md#walletsyncforeignmember
+      - { alertname: WalletSyncForeignMember, eval_time: 6m }
+
+  - name: withheld names make one ticket, which clears a day after the last
+    interval: 5m
+    input_series:
+      - { series: 'wallet_identity_sync_company_names_withheld_total{instance="a"}', values: 0x12 2x320 }
+      - { series: 'wallet_identity_sync_company_names_withheld_total{instance="b"}', values: 0x12 7x320 }
+    alert_rule_test:
+      - { alertname: WalletSyncNamesWithheld, eval_time: 1h }
+      - alertname: WalletSyncNamesWithheld
+        eval_time: 5h
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: Agents lack a company name that is known; WALLET_SYNC_COMPANY_NAMES=remember cures it
+              runbook_url: runbook.md#walletsyncnameswithheld
+      - { alertname: WalletSyncNamesWithheld, eval_time: 26h }
+
+  - name: drift and a failed verify fire until a later run is clean
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_verify_drift_rows{instance="a"}', values: 0 3 0 0 }
+      - { series: 'wallet_identity_sync_verify_success{instance="a"}', values: 1 1 0 1 }
+    alert_rule_test:
+      - { alertname: WalletSyncVerifyFailed, eval_time: 1m }
+      - alertname: WalletSyncDrift
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The last verify found 3 rows that differ from identity's topics
+              runbook_url: runbook.md#walletsyncdrift
+      - alertname: WalletSyncVerifyFailed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The last verify on a did not finish
+              runbook_url: runbook.md#walletsyncverifyfailed
+      - { alertname: WalletSyncDrift, eval_time: 3m }
+      - { alertname: WalletSyncVerifyFailed, eval_time: 3m }
+
+  - name: verify is overdue once it has missed a night
+    interval: 5m
+    input_series:
+      - { series: 'wallet_identity_sync_verify_last_run_timestamp_seconds{instance="a"}', values: 0x340 }
+    alert_rule_test:
+      - { alertname: WalletSyncVerifyOverdue, eval_time: 26h }
+      - alertname: WalletSyncVerifyOverdue
+        eval_time: 28h
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: No verify has reported for over a day
+              runbook_url: runbook.md#walletsyncverifyoverdue
+
+  - name: verify is overdue if it has never reported
+    interval: 1m
+    input_series: []
+    alert_rule_test:
+      - { alertname: WalletSyncVerifyOverdue, eval_time: 59m }
+      - alertname: WalletSyncVerifyOverdue
+        eval_time: 1h
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: No verify has reported for over a day
+              runbook_url: runbook.md#walletsyncverifyoverdue

@@ -1,5 +1,9 @@
 //! The dashboard and the alerts, in a real Prometheus that scrapes a real worker.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::{fs, thread};
+
 use serde_json::{Value, json};
 
 use crate::ops::alerts::RULES;
@@ -19,12 +23,15 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    fn scraping(target: &str) -> Prometheus {
+    fn scraping(worker: &str, node: &str) -> Prometheus {
         let (home, address) = (Scratch::create(), format!("127.0.0.1:{}", free_port()));
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [format!("{CHECKOUT}/{RULES}")],
-            "scrape_configs": [{"job_name": JOB, "static_configs": [{"targets": [target]}]}],
+            "scrape_configs": [
+                {"job_name": JOB, "static_configs": [{"targets": [worker]}]},
+                {"job_name": "node", "static_configs": [{"targets": [node]}]},
+            ],
         });
         let mut prometheus = command("prometheus");
         prometheus.args(["--config.file", &home.write("prometheus.yml", config.to_string())]);
@@ -50,6 +57,20 @@ impl Prometheus {
     }
 }
 
+/// Serves a file of metrics as node_exporter would, and returns its address.
+fn serve(metrics: String) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+            let head = "HTTP/1.0 200 OK\r\nContent-Type: text/plain; version=0.0.4";
+            _ = write!(stream, "{head}\r\n\r\n{metrics}");
+        }
+    });
+    address
+}
+
 /// Every panel's queries, with the variables filled in as Grafana would.
 fn panel_queries(dashboard: &Value) -> Vec<String> {
     let panels = dashboard["panels"].as_array().unwrap();
@@ -65,9 +86,14 @@ fn panel_queries(dashboard: &Value) -> Vec<String> {
 fn every_query_finds_data_and_a_dead_letter_raises_its_alert() {
     let world = World::new(Version::V3);
     let worker = world.app.spawn();
-    let prometheus = Prometheus::scraping(&worker.address);
+    world.deliver(&[user(3, 1)]);
+    let scratch = Scratch::create();
+    let textfile = scratch.write("verify.prom", "");
+    world.app.exec(&["verify", "--metrics-file", &textfile]).succeeded();
+    let node = serve(fs::read_to_string(textfile).unwrap());
+    let prometheus = Prometheus::scraping(&worker.address, &node);
     prometheus.await_data("wallet_identity_sync_ready == 1");
-    world.deliver(&[user(1, 1).agency(7), company(7, 1, "Север"), invalid(Source::User, 2)]);
+    world.deliver(&[user(1, 1), company(7, 1, "Север"), invalid(Source::User, 2)]);
 
     let dashboard = read("docs/monitoring/dashboard.json");
     let queries = panel_queries(&serde_json::from_str(&dashboard).unwrap());

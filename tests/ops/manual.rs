@@ -46,17 +46,19 @@ fn the_table_of_metrics_is_what_the_worker_exports() {
     let worker = world.app.spawn();
     world.deliver(&[user(1, 1)]);
     let metrics = worker.get("/metrics").1;
-    let exported =
-        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE wallet_identity_sync_"));
+    let exported = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE "));
+    let (process, exported): (Vec<_>, Vec<_>) = exported.partition(|it| it.starts_with("process_"));
+    assert_eq!(process.iter().filter(|it| **it == "process_start_time_seconds gauge").count(), 1);
+    assert!(process.contains(&"process_cpu_seconds_total counter"));
 
     let page = read("docs/monitoring.md");
     let table = page.split("\n## ").find(|section| section.starts_with("Metrics")).unwrap();
     let name_and_type = |row: &str| {
         let cells: Vec<_> = row.strip_prefix("| `")?.split(" | ").collect();
-        Some(format!("{} {}", cells[0].split(['`', '{']).next()?, cells[1]))
+        Some(format!("wallet_identity_sync_{} {}", cells[0].split(['`', '{']).next()?, cells[1]))
     };
     let documented: BTreeSet<_> = table.lines().filter_map(name_and_type).collect();
-    assert_eq!(documented, exported.map(String::from).collect());
+    assert_eq!(documented, exported.into_iter().map(String::from).collect());
 }
 
 #[test]
