@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::error::Category;
 use serde_json::value::RawValue;
 
 use crate::config::{MetadataSettings, Topics};
@@ -107,20 +108,26 @@ fn parse(text: &[u8]) -> Result<Line<Bytes>, Malformed> {
         return Err(Malformed::NotRecord);
     }
     // As bytes, since kcat copies a value into its string whether or not it is UTF-8.
-    let error = match serde_json::from_slice(text) {
-        Ok(line) => return Ok(line),
-        Err(error) => error,
-    };
-    let with_object = serde_json::from_slice::<Line<&RawValue>>(text);
-    match with_object {
-        Ok(Line { topic, headers, payload: Some(object) }) if object.get().starts_with('{') => {
+    match serde_json::from_slice(text) {
+        // The payload may be an object instead.
+        Err(error) if error.is_data() => {}
+        parsed => return Ok(parsed?),
+    }
+    match serde_json::from_slice::<Line<&RawValue>>(text)? {
+        Line { topic, headers, payload: Some(object) } if object.get().starts_with('{') => {
             Ok(Line { topic, headers, payload: Some(Bytes(object.get().into())) })
         }
-        _ => Err(match with_object.err().filter(|_| error.is_data()).unwrap_or(error) {
-            error if error.is_data() => Malformed::NotRecord,
-            error if error.is_eof() => Malformed::Unfinished,
-            error => Malformed::NotJson(error.column()),
-        }),
+        _ => Err(Malformed::NotRecord),
+    }
+}
+
+impl From<serde_json::Error> for Malformed {
+    fn from(error: serde_json::Error) -> Malformed {
+        match error.classify() {
+            Category::Data => Malformed::NotRecord,
+            Category::Eof => Malformed::Unfinished,
+            Category::Syntax | Category::Io => Malformed::NotJson(error.column()),
+        }
     }
 }
 

@@ -15,9 +15,9 @@ impl ValueEnum for CompanyNames {
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(match self {
             CompanyNames::Siblings => PossibleValue::new("siblings")
-                .help("From the agency's other rows only, as the spec says"),
+                .help("From the company's other rows only, as the spec says"),
             CompanyNames::Remember => PossibleValue::new("remember").help(
-                "Also from the last company event seen, even if the agency had no agents then",
+                "Also from the last company event seen, even if the company had no agents then",
             ),
         })
     }
@@ -30,8 +30,9 @@ impl ValueEnum for FetcherSetting {
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(match self {
-            FetcherSetting::Auto => PossibleValue::new("auto")
-                .help("The `kafka` crate wherever it reads correctly, else wire"),
+            FetcherSetting::Auto => {
+                PossibleValue::new("auto").help("The `kafka` crate wherever it is exact, else wire")
+            }
             FetcherSetting::Kafka => PossibleValue::new("kafka")
                 .help("The `kafka` crate, pausing a partition that it cannot read"),
             FetcherSetting::Wire => {

@@ -44,7 +44,7 @@ impl<'a> Body<'a> {
             && let Some((field, carried)) = carrier(outer)
         {
             let inner = parse_carried(field, carried, unused);
-            // An envelope's own id is that of whoever acted, and the event then has another.
+            // An envelope may carry the id of the user who acted, but only around an event with one.
             if has_id(outer) && !matches!(&inner, Ok(Some(inner)) if has_id(inner)) {
                 break;
             }
@@ -70,8 +70,13 @@ fn carrier<'a>(object: &Object<'a>) -> Option<(Field, Json<'a>)> {
     };
     let mut present =
         CARRIERS.into_iter().filter_map(|field| Some((field, object.get(field.name)?)));
-    let first = present.next()?;
-    Some(present.find(holds_json).filter(|_| !holds_json(&first)).unwrap_or(first))
+    let mut best = present.next()?;
+    for other in present {
+        if !holds_json(&best) && holds_json(&other) {
+            best = other;
+        }
+    }
+    Some(best)
 }
 
 fn parse_carried<'a>(field: Field, carried: Json<'a>, unused: &mut Unused<'a>) -> Content<'a> {

@@ -87,6 +87,7 @@ impl<'a> Metadata<'a> {
                 Some(parsed) => _ = parent.get_or_insert(parsed),
                 None => _ = id.get_or_insert_with(|| shown(&text)),
             }
+            // The search ends once it has both.
             parent.filter(|_| id.is_some())
         });
         Correlation { parent, id }

@@ -14,7 +14,9 @@ use crate::support::world::World;
 fn every_variable_in_the_example_settings_and_the_runbook_exists() {
     let help = App::new().exec(&["run", "--help"]).succeeded().stdout;
     let known: BTreeSet<_> = names_in(&help, "WALLET_SYNC_").collect();
-    let text = ["systemd/settings.env", "docs/runbook.md", "docs/monitoring.md"].map(read).concat();
+    let text = ["systemd/settings.env", "docs/runbook.md", "docs/monitoring.md", "docs/records.md"]
+        .map(read)
+        .concat();
     let named: BTreeSet<_> = names_in(&text, "WALLET_SYNC_").collect();
     assert!(named.contains("WALLET_SYNC_DATABASE_URL"));
     assert_eq!(&named - &known, BTreeSet::new());

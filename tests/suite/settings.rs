@@ -67,7 +67,7 @@ fn a_variable_of_another_command_is_not_unknown() {
 fn help_names_every_command_and_the_fixed_variables() {
     let help = App::new().exec(&["--help"]).succeeded().stdout;
     for command in
-        ["run", "migrate", "decode", "apply", "check", "status", "verify", "resync", "dlq"]
+        ["run", "migrate", "decode", "apply", "check", "status", "verify", "resync", "skip", "dlq"]
     {
         assert!(help.contains(&format!("\n  {command} ")), "{command} in {help}");
     }
