@@ -1,4 +1,4 @@
-//! What `decode` makes of a record.
+//! How `decode` finds the event and its metadata in a record.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -14,30 +14,6 @@ fn every_producer_form_decodes_as_its_case_expects() {
         assert!(!cases.is_empty());
         check(&App::new(), &cases);
     }
-}
-
-#[test]
-fn a_version_is_a_whole_number_from_one_to_the_top_of_int64() {
-    let with = |version: &str, expect| {
-        let payload = format!(r#"{{"UserId": "{}", "Name": null, "Version": {version}}}"#, guid(1));
-        json!({"topic": USERS_TOPIC, "payload": payload, "expect": expect})
-    };
-    let valid =
-        [("1", 1), ("9223372036854775807", i64::MAX), (r#""9007199254740993""#, (1 << 53) + 1)];
-    check(&App::new(), &valid.map(|(text, version)| with(text, json!({"version": version}))));
-    let invalid = [
-        "0",
-        "-1",
-        "1.5",
-        "9223372036854775808",
-        "1e400",
-        "null",
-        "true",
-        r#""""#,
-        r#""x""#,
-        "[1]",
-    ];
-    check(&App::new(), &invalid.map(|text| with(text, json!({"outcome": "invalid"}))));
 }
 
 #[test]
@@ -162,23 +138,6 @@ fn settings_list_more_upsert_types_for_each_topic() {
 }
 
 #[test]
-fn a_name_of_unknown_shape_is_invalid_unless_it_holds_no_text() {
-    let named = |name, expect| case(json!([]), snapshot(json!({"Name": name})), expect);
-    let unknown = [
-        json!({"Surname": "Ли"}),
-        json!({"$type": "Name", "Parts": {"Last": "Ли"}}),
-        json!({"$id": "2", "$values": ["", "Ли"]}),
-    ];
-    check(&App::new(), &unknown.map(|name| named(name, json!({"outcome": "invalid"}))));
-    let empty = [
-        json!({"Surname": null, "Full": " \t", "Length": 0}),
-        json!({"Parts": {"$type": "Parts", "Last": ""}, "Aliases": []}),
-        json!({"LastName": null, "FirstName": "", "Culture": "ru"}),
-    ];
-    check(&App::new(), &empty.map(|name| named(name, json!({"display_name": ""}))));
-}
-
-#[test]
 fn an_event_reads_the_same_in_every_wrapping_and_so_does_a_tombstone() {
     let wrappings: [fn(&str) -> String; 6] = [
         |json| json!(json).to_string(),
@@ -229,65 +188,9 @@ fn an_object_with_an_id_is_an_envelope_only_without_a_name_and_around_an_id() {
     );
 }
 
-#[test]
-fn any_id_may_be_wrapped_in_a_value_object() {
-    let with = |changes, expect| case(json!([]), snapshot(changes), expect);
-    check(
-        &App::new(),
-        &[
-            with(json!({"MessageId": {"Value": guid(5)}}), json!({"message_id": guid(5)})),
-            with(
-                json!({"CompanyId": {"Value": null}}),
-                json!({"outcome": "user", "company_id": null}),
-            ),
-            with(json!({"CompanyId": {"Id": guid(7)}}), json!({"outcome": "invalid"})),
-            with(json!({"UserId": {"Value": guid(0)}}), json!({"reason": "UserId is all zeros"})),
-        ],
-    );
-}
-
-#[test]
-fn unread_fields_may_hold_anything_within_the_limits_of_size_and_depth() {
-    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
-    let text = |length| format!("\"{}\"", "x".repeat(length));
-    let holding = |unread: String, outcome| {
-        let payload = snapshot(json!({"Unread": "here"})).to_string().replace("\"here\"", &unread);
-        json!({"case": format!("{unread:.40}"), "topic": USERS_TOPIC, "payload": payload, "expect": {"outcome": outcome}})
-    };
-    check(
-        &App::new(),
-        &[
-            holding("1e999".into(), "user"),
-            holding(r#""\ud800""#.into(), "user"),
-            holding(r#"{"UserId": 1, "Version": 0}"#.into(), "user"),
-            holding(nested(127), "user"),
-            holding(nested(128), "invalid"),
-            holding(nested(100_000), "invalid"),
-            holding(text((8 << 20) - 200), "user"),
-            holding(text(8 << 20), "invalid"),
-        ],
-    );
-}
-
-#[test]
-fn a_reason_names_the_field_and_quotes_no_value() {
-    for (field, fault) in [
-        ("UserId", json!({"UserId": "Секрет"})),
-        ("CompanyId", json!({"CompanyId": "Секрет"})),
-        ("Version", json!({"Version": "Секрет"})),
-        ("Name", json!({"Name": ["Секрет"]})),
-        ("FirstName", json!({"Name": {"FirstName": {"Секрет": "Секрет"}}})),
-    ] {
-        let decoded =
-            decode(&App::new(), &[case(json!([]), snapshot(fault), Value::Null)]).remove(0);
-        assert!(decoded["reason"].as_str().unwrap().contains(field), "{field}: {decoded}");
-        assert!(!decoded.to_string().contains("Секрет"), "{decoded}");
-    }
-}
-
 /// Each record's `expect` holds what `decode` must print for it, null standing for absent too.
 #[track_caller]
-fn check(app: &App, cases: &[Value]) {
+pub fn check(app: &App, cases: &[Value]) {
     for (case, decoded) in cases.iter().zip(decode(app, cases)) {
         for (key, expected) in case["expect"].as_object().unwrap() {
             assert_eq!(&decoded[key], expected, "{key} of {}", case.get("case").unwrap_or(case));
@@ -295,19 +198,19 @@ fn check(app: &App, cases: &[Value]) {
     }
 }
 
-fn decode(app: &App, records: &[Value]) -> Vec<Value> {
+pub fn decode(app: &App, records: &[Value]) -> Vec<Value> {
     let file: String = records.iter().map(|record| format!("{record}\n")).collect();
     let decoded = app.feed(&["decode", "-"], file).succeeded().json_lines();
     assert_eq!(decoded.len(), records.len());
     decoded
 }
 
-fn case(headers: Value, payload: Value, expect: Value) -> Value {
+pub fn case(headers: Value, payload: Value, expect: Value) -> Value {
     json!({"topic": USERS_TOPIC, "headers": headers, "payload": payload.to_string(), "expect": expect})
 }
 
 /// A valid snapshot of user 1, with `changes` made to it.
-fn snapshot(changes: Value) -> Value {
+pub fn snapshot(changes: Value) -> Value {
     let mut snapshot = json!({"UserId": guid(1), "Name": {"LastName": "Ли"}, "Version": 1});
     snapshot.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     snapshot

@@ -13,3 +13,4 @@ pub mod offsets;
 pub mod privacy;
 pub mod record_files;
 pub mod settings;
+pub mod validation;
