@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Args;
 
-use super::secret::secret;
+use super::secret::Secret;
 use super::{BadSettings, seconds};
-use crate::postgres::{Connector, Database, Target, Wanted};
+use crate::postgres::{Access, Connector, Database, Target};
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 #[command(next_help_heading = "PostgreSQL")]
 pub struct DatabaseSettings {
     /// postgres://USER@HOST[,HOST]/DATABASE, with libpq's options, such as ?sslmode=verify-full
@@ -38,33 +38,33 @@ pub struct DatabaseSettings {
 impl DatabaseSettings {
     /// On the first server that accepts writes.
     pub fn database(&self, connections: u32) -> Result<Database, BadSettings> {
-        self.pool(connections, Wanted::ReadWrite)
+        self.pool(connections, Access::Write)
     }
 
     /// For commands that only read: a read-only role will do, and so will a standby.
     pub fn read_only_database(&self, connections: u32) -> Result<Database, BadSettings> {
-        self.pool(connections, Wanted::PreferPrimary)
+        self.pool(connections, Access::Read)
     }
 
-    fn pool(&self, connections: u32, wanted: Wanted) -> Result<Database, BadSettings> {
-        let settings = self.clone();
-        let connector = Connector::new(move || settings.target(wanted))?;
-        Ok(Database::new(connector, connections, self.database_timeout))
-    }
-
-    fn target(&self, wanted: Wanted) -> anyhow::Result<Target> {
+    fn pool(&self, connections: u32, access: Access) -> Result<Database, BadSettings> {
         const URL: &str = "WALLET_SYNC_DATABASE_URL";
-        let url = secret(URL, self.database_url.as_deref(), self.database_url_file.as_deref())?
-            .with_context(|| {
-                format!(
-                    "{URL} is not set; set it, or --database-url, to postgres://USER@HOST/DATABASE"
-                )
-            })?;
-        let password = secret(
+        let url = Secret::new(
+            URL,
+            self.database_url.as_deref(),
+            self.database_url_file.as_deref(),
+        )?
+        .with_context(|| {
+            format!("{URL} is not set; set it, or --database-url, to postgres://USER@HOST/DATABASE")
+        })?;
+        let password = Secret::new(
             "WALLET_SYNC_DATABASE_PASSWORD",
             self.database_password.as_deref(),
             self.database_password_file.as_deref(),
         )?;
-        Target::parse(url.trim(), password.as_deref(), wanted).context(URL)
+        let connector = Connector::new(move || {
+            let password = password.as_ref().map(Secret::read).transpose()?;
+            Target::parse(url.read()?.trim(), password.as_deref(), access).context(URL)
+        })?;
+        Ok(Database::new(connector, connections, self.database_timeout))
     }
 }

@@ -1,21 +1,41 @@
 //! A secret given as a value or as a file.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
-/// The value of the variable `name`, or of the file that `{name}_FILE` points to.
-pub fn secret(
-    name: &str,
-    value: Option<&str>,
-    file: Option<&Path>,
-) -> anyhow::Result<Option<String>> {
-    let Some(file) = file else { return Ok(value.map(str::to_owned)) };
-    anyhow::ensure!(value.is_none(), "{name} and {name}_FILE are both set; keep one");
-    // The path is not shown, in case the secret itself was put in its place.
-    let text = std::fs::read_to_string(file)
-        .with_context(|| format!("{name}_FILE: cannot read the file"))?;
-    let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    anyhow::ensure!(!secret.is_empty(), "{name}_FILE: the file is empty");
-    Ok(Some(secret.to_owned()))
+pub enum Secret {
+    Value(String),
+    File { variable: String, path: PathBuf },
+}
+
+impl Secret {
+    /// From the variable `name`, or from the file that `{name}_FILE` points to, which must be
+    /// readable now.
+    pub fn new(
+        name: &str,
+        value: Option<&str>,
+        file: Option<&Path>,
+    ) -> anyhow::Result<Option<Secret>> {
+        let Some(path) = file else { return Ok(value.map(|it| Secret::Value(it.to_owned()))) };
+        ensure!(value.is_none(), "{name} and {name}_FILE are both set; keep one");
+        let file = Secret::File { variable: format!("{name}_FILE"), path: path.to_owned() };
+        let value = file.read()?;
+        // A pipe, as from the shell's `<(...)`, can be read only once.
+        Ok(Some(if path.is_file() { file } else { Secret::Value(value) }))
+    }
+
+    /// Reads a file anew, so that a rotated secret is picked up.
+    pub fn read(&self) -> anyhow::Result<String> {
+        let (variable, path) = match self {
+            Secret::Value(value) => return Ok(value.clone()),
+            Secret::File { variable, path } => (variable, path),
+        };
+        // The path is not shown, in case the secret itself was put in its place.
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("{variable}: cannot read the file"))?;
+        let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        ensure!(!secret.is_empty(), "{variable}: the file is empty");
+        Ok(secret.to_owned())
+    }
 }

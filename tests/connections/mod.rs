@@ -1,1 +1,7 @@
-//! Connection strings and credentials.
+//! Reaching the servers: connection strings, rotated credentials, and OAuth.
+
+pub mod http;
+pub mod issuer;
+mod oauth;
+mod psql;
+mod rotation;

@@ -5,7 +5,7 @@ use std::fs;
 use crate::faults::instances::await_shared_by;
 use crate::faults::scene::{Scene, await_retry};
 use crate::faults::secured::AUTHORITY;
-use crate::support::certs::Authority;
+use crate::support::certs::{Authority, Identity};
 use crate::support::pgbouncer::PgBouncer;
 use crate::support::postgres::Postgres;
 use crate::support::worker::App;
@@ -56,19 +56,26 @@ fn each_sslmode_checks_what_it_promises() {
 }
 
 /// A server certified as `localhost`, with `rule` for all but the tests' own superuser.
-fn with_tls(rule: &str) -> Postgres {
-    let (mut postgres, identity) = (Postgres::stopped(), AUTHORITY.issue("localhost"));
+pub fn with_tls(rule: &str) -> Postgres {
+    let mut postgres = Postgres::stopped();
+    serve_tls(&postgres, &AUTHORITY);
+    postgres.install("pg_hba.conf", format!("host all postgres 127.0.0.1/32 trust\n{rule}"));
+    postgres.start();
+    postgres
+}
+
+/// From its next start, the server has a certificate for `localhost`, which this returns.
+pub fn serve_tls(postgres: &Postgres, authority: &Authority) -> Identity {
+    let identity = authority.issue("localhost");
     for (name, path) in [
         ("server.crt", &identity.certificate),
         ("server.key", &identity.key),
-        ("ca.crt", &AUTHORITY.file),
+        ("ca.crt", &authority.file),
     ] {
         postgres.install(name, fs::read(path).unwrap());
     }
-    postgres.install("pg_hba.conf", format!("host all postgres 127.0.0.1/32 trust\n{rule}"));
     postgres.configure("ssl = on\nssl_ca_file = 'ca.crt'");
-    postgres.start();
-    postgres
+    identity
 }
 
 /// The standby is promoted while it is behind, as after an asynchronous failover.

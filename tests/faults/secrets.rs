@@ -55,7 +55,8 @@ fn passwords_from_files_log_in_and_show_nowhere_right_or_wrong() {
 
 #[test]
 fn help_and_errors_show_no_password() {
-    let nobody = format!("127.0.0.1:{}", free_port());
+    let port = free_port();
+    let nobody = format!("127.0.0.1:{port}");
     let url = format!("postgres://wallet:{MARK}@{nobody}/wallet");
     let app = App::new()
         .set("database-url", &url)
@@ -75,6 +76,11 @@ fn help_and_errors_show_no_password() {
         format!("{url}?no_such_option=1"),
         format!("postgres://wallet:{MARK}@127.0.0.1:port/wallet"),
         format!("Host=127.0.0.1;Username=wallet;Password={MARK}"),
+        format!("host=127.0.0.1;port={port};username=wallet;password={MARK}"),
+        format!("jdbc:postgresql://{nobody}/wallet?password={MARK}"),
+        format!("postgres://wallet:S3@{MARK}@{nobody}/wallet"),
+        format!("postgres://wallet@{nobody}/wallet&password={MARK}"),
+        format!("{url}?sslcert={MARK}&sslkey={MARK}"),
     ] {
         check(&app.set("database-url", malformed), &["migrate"], 2);
     }
@@ -96,7 +102,7 @@ fn check(app: &App, args: &[&str], code: i32) {
 }
 
 #[track_caller]
-fn assert_discreet(worker: &Worker) {
+pub fn assert_discreet(worker: &Worker) {
     for text in
         [worker.stdout(), worker.stderr(), worker.get("/readyz").1, worker.get("/metrics").1]
     {

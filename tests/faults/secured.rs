@@ -3,6 +3,7 @@
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
+use crate::connections::issuer::{AUDIENCE, key_set_url};
 use crate::support::certs::Authority;
 use crate::support::kafka::{Kafka, Options, Version};
 use crate::support::worker::App;
@@ -23,6 +24,7 @@ pub fn kafka(version: Version) -> &'static Kafka {
 fn start(version: Version) -> Kafka {
     let (keystore, truststore) = (AUTHORITY.issue("127.0.0.1").keystore, &AUTHORITY.file);
     let (security, session) = ("org.apache.kafka.common.security", SESSION.as_millis());
+    let keys = key_set_url();
     let properties = format!(
         r#"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
         super.users=User:ANONYMOUS
@@ -35,12 +37,22 @@ fn start(version: Version) -> Kafka {
         sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
         listener.name.sasl.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";
         listener.name.sasl.scram-sha-256.sasl.jaas.config={security}.scram.ScramLoginModule required;
-        listener.name.sasl.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;"#
+        listener.name.sasl.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;
+        listener.name.oauth.sasl.enabled.mechanisms=OAUTHBEARER
+        listener.name.oauth.oauthbearer.sasl.jaas.config={security}.oauthbearer.OAuthBearerLoginModule required;
+        listener.name.oauth.oauthbearer.sasl.server.callback.handler.class={security}.oauthbearer.OAuthBearerValidatorCallbackHandler
+        sasl.oauthbearer.jwks.endpoint.url={keys}
+        sasl.oauthbearer.expected.audience={AUDIENCE}"#
     );
     let [sha_256, sha_512] =
         [256, 512].map(|bits| format!("SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]"));
     let options = Options {
-        listeners: &[("TLS", "SSL"), ("MUTUAL", "SSL"), ("SASL", "SASL_SSL")],
+        listeners: &[
+            ("TLS", "SSL"),
+            ("MUTUAL", "SSL"),
+            ("SASL", "SASL_SSL"),
+            ("OAUTH", "SASL_SSL"),
+        ][..if version == Version::V3 { 4 } else { 3 }],
         properties: &properties,
         format: &["--add-scram", &sha_256, "--add-scram", &sha_512],
         ..Options::default()

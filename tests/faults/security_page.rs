@@ -32,6 +32,14 @@ pub fn acls<'a>(world: &'a World) -> Vec<Acl<'a>> {
 
 /// The statements that make the worker's role.
 pub fn create_role(role: &str) -> String {
-    let (_, block) = PAGE.split_once("```sql").unwrap();
-    block.split_once("```").unwrap().0.replace("wallet_identity_sync", role)
+    sql_block(0).replace("wallet_identity_sync", role)
+}
+
+/// The statements that make the role for `verify`, `status` and `explain`.
+pub fn create_read_only_role(role: &str) -> String {
+    sql_block(1).replace("wallet_identity_audit", role)
+}
+
+fn sql_block(index: usize) -> &'static str {
+    PAGE.split("```sql").nth(index + 1).unwrap().split_once("```").unwrap().0
 }

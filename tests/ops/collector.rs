@@ -2,56 +2,43 @@
 //! definitions, so that the worker never checks its own encoding.
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::io::Read;
+use std::process::Command;
 use std::str::Lines;
-use std::sync::{Arc, LazyLock, Mutex};
-use std::thread;
+use std::sync::LazyLock;
 
+use flate2::read::GzDecoder;
+
+use crate::connections::http::{Reply, Request, Server, Tls, reply};
 use crate::ops::{command, stdout_of};
 use crate::support::daemon::Scratch;
 use crate::support::process;
 
 pub struct Collector {
     pub url: String,
-    requests: Arc<Mutex<Vec<Request>>>,
-}
-
-#[derive(Clone)]
-pub struct Request {
-    /// The request line and the headers, in lower case.
-    pub head: String,
-    pub body: Vec<u8>,
+    server: Server,
 }
 
 impl Collector {
     pub fn start() -> Collector {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let requests = Arc::<Mutex<Vec<Request>>>::default();
-        let received = Arc::clone(&requests);
-        thread::spawn(move || {
-            for mut socket in listener.incoming().flatten() {
-                received.lock().unwrap().extend(read_request(&socket));
-                _ = socket.write_all(
-                    b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
-                );
-            }
-        });
-        Collector { url, requests }
+        Collector::answering(Tls::Off, Vec::new())
+    }
+
+    /// Gives these replies first, and then takes everything.
+    pub fn answering(tls: Tls, replies: Vec<Reply>) -> Collector {
+        let mut replies = replies.into_iter();
+        let server = Server::start(tls, move |_| replies.next().unwrap_or(reply("200 OK", "")));
+        Collector { url: server.url.clone(), server }
     }
 
     pub fn requests(&self) -> Vec<Request> {
-        self.requests.lock().unwrap().clone()
+        self.server.requests()
     }
 
     /// All that was sent, as one `ExportTraceServiceRequest`: protobuf merges by concatenation.
     pub fn export(&self) -> Message {
-        let bodies: Vec<_> = self.requests().into_iter().flat_map(|request| request.body).collect();
-        let mut protoc = command("protoc");
-        protoc.current_dir(DEFINITIONS.path());
-        protoc.arg("--decode=opentelemetry.proto.collector.trace.v1.ExportTraceServiceRequest");
-        protoc.arg("opentelemetry/proto/collector/trace/v1/trace_service.proto");
+        let bodies: Vec<_> = self.requests().into_iter().flat_map(inflate).collect();
+        let mut protoc = protoc("--decode", "ExportTraceServiceRequest");
         Message::parse(&mut process::finish(&mut protoc, &bodies).succeeded().stdout.lines())
     }
 
@@ -69,14 +56,28 @@ static DEFINITIONS: LazyLock<Scratch> = LazyLock::new(|| {
     scratch
 });
 
-fn read_request(socket: &TcpStream) -> Option<Request> {
-    let mut reader = BufReader::new(socket);
-    let lines = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
-    let head = Vec::from_iter(lines).join("\n").to_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "))?;
-    let mut body = vec![0; length.parse().ok()?];
-    reader.read_exact(&mut body).ok()?;
-    Some(Request { head, body })
+/// The body of a reply that rejects this many spans.
+pub fn partial_success(rejected: u8) -> Vec<u8> {
+    let mut protoc = protoc("--encode", "ExportTraceServiceResponse");
+    let text = format!("partial_success {{ rejected_spans: {rejected} error_message: 'too old' }}");
+    process::finish(&mut protoc, text.as_bytes()).succeeded().stdout.into_bytes()
+}
+
+fn protoc(action: &str, message: &str) -> Command {
+    let mut protoc = command("protoc");
+    protoc.current_dir(DEFINITIONS.path());
+    protoc.arg(format!("{action}=opentelemetry.proto.collector.trace.v1.{message}"));
+    protoc.arg("opentelemetry/proto/collector/trace/v1/trace_service.proto");
+    protoc
+}
+
+fn inflate(request: Request) -> Vec<u8> {
+    if request.header("content-encoding") != Some("gzip") {
+        return request.body;
+    }
+    let mut body = Vec::new();
+    GzDecoder::new(&request.body[..]).read_to_end(&mut body).unwrap();
+    body
 }
 
 /// A message in protobuf's text format.

@@ -1,8 +1,10 @@
 use std::collections::BTreeSet;
 use std::net::TcpListener;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::ops::collector::{Collector, Message};
+use crate::connections::http::{Tls, reply};
+use crate::ops::collector::{Collector, Message, partial_success};
+use crate::support::certs::Authority;
 use crate::support::daemon::free_port;
 use crate::support::events::{EMAIL, Event, Id, PHONE, Source, invalid, user};
 use crate::support::kafka::Version;
@@ -105,7 +107,7 @@ fn the_standard_variables_set_the_headers_and_the_resource() {
         ("OTEL_RESOURCE_ATTRIBUTES", "service.name=overridden,region=north%20west"),
     ];
     let (collector, worker) = export(&variables, &[user(1, 1)]);
-    let head = &collector.requests()[0].head;
+    let head = collector.requests()[0].head.to_lowercase();
     for line in [
         "post /v1/traces http/1.1",
         "content-type: application/x-protobuf",
@@ -168,4 +170,77 @@ fn a_dead_or_silent_collector_costs_only_spans() {
         worker.signal("TERM");
         assert_eq!(worker.await_exit(Duration::from_secs(10)), Some(0));
     }
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn a_bad_variable_gets_a_warning_and_stops_neither_the_work_nor_the_spans() {
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
+        ("OTEL_EXPORTER_OTLP_TIMEOUT", "10s"),
+        ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", ""),
+        ("OTEL_EXPORTER_OTLP_COMPRESSION", "GZIP"),
+        ("OTEL_TRACES_SAMPLER", "ALWAYS_ON"),
+    ];
+    let (collector, worker) = export(&variables, &[traced(user(1, 1), false)]);
+    assert_eq!(collector.spans().len(), 3);
+    assert_eq!(collector.requests()[0].header("content-encoding"), Some("gzip"));
+    let warnings = worker.logged("traces-misconfigured");
+    let named = warnings.iter().map(|line| line["error"].as_str().unwrap().split(' ').next());
+    assert_eq!(Vec::from_iter(named.flatten()), [variables[0].0, variables[1].0]);
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn a_busy_collector_is_asked_again_and_every_span_that_it_refuses_is_counted() {
+    let (busy, ok) = (reply("503 Busy", ""), reply("200 OK", ""));
+    // For each event in turn: the replies, how many of its spans are lost, and the least wait.
+    let cases = [
+        (vec![reply("308 Moved\r\nLocation: /elsewhere", "")], 3, 0),
+        (vec![reply("429 Busy\r\nRetry-After: 2", ""), busy.clone(), ok.clone()], 0, 2),
+        (vec![reply("200 OK", partial_success(2))], 2, 0),
+        (vec![reply("200 OK", partial_success(0))], 0, 0),
+        (vec![reply("400 Bad Request", "")], 3, 0),
+        (vec![busy; 5], 3, 0),
+        (vec![ok], 0, 0),
+    ];
+    let replies = cases.iter().flat_map(|(replies, ..)| replies.clone()).collect();
+    let (world, collector) = (World::new(Version::V3), Collector::answering(Tls::Off, replies));
+    let worker = (world.app.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url))
+        .env("OTEL_EXPORTER_OTLP_TIMEOUT", 0)
+        .env("OTEL_BSP_SCHEDULE_DELAY", 0)
+        .spawn();
+    let (mut requests, mut dropped) = (0, 0);
+    for (id, (replies, lost, least_s)) in (1..).zip(cases) {
+        let start = Instant::now();
+        world.publish(&[user(id, 1)]);
+        (requests, dropped) = (requests + replies.len(), dropped + lost);
+        wait::until_eq(|| collector.requests().len(), requests);
+        assert!(start.elapsed().as_secs() >= least_s);
+        worker.await_metric("spans_dropped_total", dropped);
+    }
+    wait::until_eq(|| worker.logged("traces-recovered").len(), 3);
+    assert_eq!(worker.metric("spans_dropped_total"), dropped as f64);
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn a_collector_with_a_private_ca_gets_spans_over_mutual_tls() {
+    let (world, authority) = (World::new(Version::V3), Authority::create());
+    let collector = Collector::answering(Tls::Mutual(&authority), Vec::new());
+    let (client, stranger) = (authority.issue("worker"), Authority::create());
+    let worker = (world.app.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url))
+        .env("OTEL_EXPORTER_OTLP_CERTIFICATE", &stranger.file)
+        .env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", client.certificate)
+        .env("OTEL_EXPORTER_OTLP_CLIENT_KEY", client.key)
+        .env("OTEL_BSP_SCHEDULE_DELAY", 0)
+        .spawn();
+    world.publish(&[user(1, 1)]);
+    let failing = worker.await_log("traces-failing");
+    assert!(failing["error"].to_string().contains("certificate verify failed"), "{failing}");
+
+    std::fs::copy(&authority.file, &stranger.file).unwrap();
+    world.publish(&[user(2, 1)]);
+    worker.await_log("traces-recovered");
+    assert!(!collector.spans().is_empty());
 }

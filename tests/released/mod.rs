@@ -3,6 +3,6 @@
 
 mod interface;
 mod lock;
-mod slow;
+pub mod slow;
 mod stored;
 mod survey;

@@ -17,7 +17,7 @@ use crate::support::world::World;
 
 const COMMIT: &str = "cd11622";
 
-static RELEASE: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static RELEASE: LazyLock<PathBuf> = LazyLock::new(|| {
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join(COMMIT);
     let binary = cache.join("wallet-identity-sync");
     if !binary.exists() {

@@ -7,8 +7,10 @@ use openssl::error::ErrorStack;
 use openssl::hash::MessageDigest;
 use openssl::nid::Nid;
 use openssl::pkey::{PKey, Private};
-use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
-use openssl::x509::{X509, X509Name};
+use openssl::x509::extension::{
+    AuthorityKeyIdentifier, BasicConstraints, CrlNumber, SubjectAlternativeName,
+};
+use openssl::x509::{X509, X509Crl, X509CrlBuilder, X509Name, X509RevokedBuilder};
 
 use super::daemon::Scratch;
 
@@ -56,6 +58,30 @@ impl Authority {
             keystore: self.directory.write(&format!("{name}.pem"), [key, certificate].concat()),
         }
     }
+
+    /// The path of a revocation list that holds just this certificate.
+    pub fn revoke(&self, identity: &Identity) -> String {
+        let certificate = X509::from_pem(&std::fs::read(&identity.certificate).unwrap()).unwrap();
+        let list = revocation_list(&certificate, &self.root).unwrap();
+        self.directory.write(&format!("{}.crl", fastrand::u64(..)), list.to_pem().unwrap())
+    }
+}
+
+fn revocation_list(certificate: &X509, issuer: &KeyPair) -> Result<X509Crl, ErrorStack> {
+    let now = Asn1Time::days_from_now(0)?;
+    let mut entry = X509RevokedBuilder::new()?;
+    entry.set_serial_number(certificate.serial_number())?;
+    entry.set_revocation_date(&now)?;
+    let (mut list, context) = (X509CrlBuilder::new()?, X509::builder()?);
+    let context = context.x509v3_context(Some(&issuer.certificate), None);
+    list.append_extension(AuthorityKeyIdentifier::new().issuer(true).build(&context)?)?;
+    list.append_extension(CrlNumber::new(BigNum::from_u32(1)?)?.build()?)?;
+    list.set_issuer_name(issuer.certificate.subject_name())?;
+    list.set_last_update(&now)?;
+    list.set_next_update(&*Asn1Time::days_from_now(1)?)?;
+    list.add_revoked(entry.build())?;
+    list.sign(&issuer.key, MessageDigest::sha256())?;
+    list.build()
 }
 
 /// Without an issuer, makes a root.

@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use postgres::{Client, SimpleQueryMessage};
+use postgres_openssl::MakeTlsConnector;
 use r2d2::ManageConnection;
 use r2d2_postgres::PostgresConnectionManager;
 
-use super::target::{Server, Target};
+use super::server::Server;
+use super::target::{Target, Wanted};
 use super::timeout_proxy::{State, TimeoutProxy};
 use crate::postgres::error::describe;
+use crate::tls::ConnectorCache;
 
 /// How long a closing connection may wait for the server.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -16,6 +20,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Connector {
     /// Called for each connection, so that a rotated password or certificate is picked up.
     read_target: Box<dyn Fn() -> anyhow::Result<Target> + Send + Sync>,
+    tls: ConnectorCache,
     server_count: u32,
 }
 
@@ -24,17 +29,16 @@ pub(super) struct Connection {
     pub proxy: TimeoutProxy,
 }
 
-/// Which servers will do, as in libpq's `target_session_attrs`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wanted {
-    ReadWrite,
-    /// A standby only if no primary answers, since a standby may lag.
-    PreferPrimary,
-}
-
 struct Session {
     is_standby: bool,
     is_read_only: bool,
+}
+
+enum Fit {
+    Best,
+    /// To be used if no other server is better.
+    SecondBest,
+    Unfit(&'static str),
 }
 
 impl Connector {
@@ -42,8 +46,10 @@ impl Connector {
     pub fn new(
         read_target: impl Fn() -> anyhow::Result<Target> + Send + Sync + 'static,
     ) -> anyhow::Result<Connector> {
-        let server_count = read_target()?.servers.len() as u32;
-        Ok(Connector { read_target: Box::new(read_target), server_count })
+        let (read_target, tls) = (Box::new(read_target), ConnectorCache::default());
+        let mut connector = Connector { read_target, tls, server_count: 0 };
+        connector.server_count = connector.read_settings()?.0.servers.len() as u32;
+        Ok(connector)
     }
 
     /// The longest that [`Connector::connect`] should take.
@@ -53,38 +59,46 @@ impl Connector {
 
     /// The error says what was wrong with each server.
     pub(super) fn connect(&self, timeout: Duration) -> Result<Connection, String> {
-        let target = (self.read_target)().map_err(|error| format!("{error:#}"))?;
+        let (target, tls) = self.read_settings().map_err(|error| format!("{error:#}"))?;
+        let timeout = target.connect_timeout.map_or(timeout, |given| given.min(timeout));
         let (mut causes, mut second_best) = (Vec::new(), None);
         for server in &target.servers {
-            match open(&target, server, timeout) {
-                Err(cause) => causes.push(format!("{server}: {cause}")),
-                Ok((connection, session)) => match target.wanted {
-                    Wanted::ReadWrite if session.is_read_only => {
-                        causes.push(format!("{server}: database does not allow writes"));
-                    }
-                    Wanted::PreferPrimary if session.is_standby => {
+            let cause = match open(&target, &tls, server, timeout) {
+                Err(cause) => cause,
+                Ok((connection, session)) => match session.fit(target.wanted) {
+                    Fit::Best => return Ok(connection),
+                    Fit::SecondBest => {
                         second_best.get_or_insert(connection);
+                        continue;
                     }
-                    _ => return Ok(connection),
+                    Fit::Unfit(cause) => cause.to_owned(),
                 },
-            }
+            };
+            causes.push(format!("{server}: {cause}"));
         }
         second_best.ok_or_else(|| causes.join("; "))
+    }
+
+    fn read_settings(&self) -> anyhow::Result<(Target, MakeTlsConnector)> {
+        let target = (self.read_target)()?;
+        let tls = target.ssl.connector(&self.tls).context("WALLET_SYNC_DATABASE_URL")?;
+        Ok((target, tls))
     }
 }
 
 fn open(
     target: &Target,
+    tls: &MakeTlsConnector,
     server: &Server,
     timeout: Duration,
 ) -> Result<(Connection, Session), String> {
     let log_in = |config| {
-        let mut client = PostgresConnectionManager::new(config, target.tls.clone()).connect()?;
+        let mut client = PostgresConnectionManager::new(config, tls.clone()).connect()?;
         let session = Session::of(&mut client)?;
         Ok((client, session))
     };
-    let (proxy, outcome) = TimeoutProxy::open(server, target.session.clone(), timeout, log_in)
-        .map_err(|error| error.to_string())?;
+    let (proxy, outcome) =
+        TimeoutProxy::open(server, target, timeout, log_in).map_err(|error| error.to_string())?;
     match (outcome, proxy.state()) {
         (Ok((client, session)), _) => Ok((Connection { client, proxy }, session)),
         (Err(_), State::CutAfter(silence)) => Err(format!("silent for {} s", silence.as_secs())),
@@ -103,6 +117,18 @@ impl Session {
             }
         }
         Ok(session)
+    }
+
+    fn fit(&self, wanted: Wanted) -> Fit {
+        match wanted {
+            Wanted::ReadWrite if self.is_read_only => Fit::Unfit("database does not allow writes"),
+            Wanted::ReadOnly if !self.is_read_only => Fit::Unfit("database is not read-only"),
+            Wanted::Primary if self.is_standby => Fit::Unfit("server is a standby"),
+            Wanted::Standby if !self.is_standby => Fit::Unfit("server is not a standby"),
+            Wanted::PreferPrimary if self.is_standby => Fit::SecondBest,
+            Wanted::PreferStandby if !self.is_standby => Fit::SecondBest,
+            _ => Fit::Best,
+        }
     }
 }
 

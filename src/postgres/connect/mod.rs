@@ -1,10 +1,19 @@
 //! From a connection string to a pooled connection with a timeout.
+//!
+//! Invariant: for the same string and environment, a connection is never less secure than psql's.
+//! Invariant: the string may hold a password, so an error quotes only what has been validated.
 
 mod connector;
+mod grammar;
+mod options;
 mod pool;
+mod server;
+mod ssl;
 mod target;
+#[cfg(test)]
+mod tests;
 mod timeout_proxy;
 
-pub use connector::{Connector, Wanted};
+pub use connector::Connector;
 pub use pool::Database;
-pub use target::Target;
+pub use target::{Access, Target};

@@ -1,149 +1,130 @@
-//! The database URL: which servers to try, as whom, and how far to trust their certificates.
+//! What a connection string means: which servers to try, as whom, and which of them will do.
 
-use std::fmt;
-use std::path::PathBuf;
+use std::env;
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
-use openssl::ssl::{SslConnector, SslVerifyMode};
-use percent_encoding::percent_decode_str;
+use anyhow::{anyhow, bail};
 use postgres::Config;
-use postgres::config::{Host, SslMode};
-use postgres_openssl::MakeTlsConnector;
+use postgres::config::ChannelBinding;
 
-use super::Wanted;
-use crate::tls::TlsFiles;
+use super::grammar::{self, URL_FORM};
+use super::options::Options;
+use super::server::{Server, TcpOptions};
+use super::ssl::{Mode, Ssl};
 
-#[derive(Clone)]
 pub struct Target {
     pub(super) servers: Vec<Server>,
-    /// All but the address, which is the proxy's to give.
-    pub(super) session: Config,
-    pub(super) tls: MakeTlsConnector,
     pub(super) wanted: Wanted,
+    /// All but the address, which the proxy fills in.
+    pub(super) session: Config,
+    pub(super) ssl: Ssl,
+    pub(super) tcp: TcpOptions,
+    pub(super) connect_timeout: Option<Duration>,
 }
 
-#[derive(Clone)]
-pub enum Server {
-    /// `name` is what the certificate must say; `address` differs from it under `hostaddr`.
-    Tcp {
-        name: String,
-        address: String,
-        port: u16,
-    },
-    Unix {
-        directory: PathBuf,
-        port: u16,
-    },
+/// What a command does with the database.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Which servers will do: libpq's `target_session_attrs`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Wanted {
+    ReadWrite,
+    ReadOnly,
+    Primary,
+    Standby,
+    PreferStandby,
+    /// Stands in for `any`, since a standby may lag.
+    PreferPrimary,
 }
 
 impl Target {
-    /// Takes libpq's URL or its `key=value` form. No error quotes it, for it may hold a password.
-    pub fn parse(url: &str, password: Option<&str>, wanted: Wanted) -> anyhow::Result<Target> {
-        let (url, options) = TlsOptions::take_from(url);
-        let given: Config = url.parse().map_err(|_| {
-            anyhow::anyhow!(
-                "expected postgres://USER[:PASSWORD]@HOST[:PORT]/DATABASE[?OPTIONS] with libpq's \
-                 options, and special characters percent-encoded"
-            )
-        })?;
-
-        let mut session = Config::new();
-        given.get_user().map(|user| session.user(user));
-        given.get_dbname().map(|name| session.dbname(name));
-        given.get_options().map(|options| session.options(options));
-        let password = password.map(str::as_bytes).or(given.get_password());
-        password.map(|password| session.password(password));
-        session
-            .application_name(given.get_application_name().unwrap_or(env!("CARGO_PKG_NAME")))
-            .channel_binding(given.get_channel_binding())
-            .ssl_negotiation(given.get_ssl_negotiation())
-            .ssl_mode(options.mode()?);
-        Ok(Target { servers: servers(&given)?, session, tls: options.connector()?, wanted })
-    }
-}
-
-fn servers(config: &Config) -> anyhow::Result<Vec<Server>> {
-    let (hosts, addresses, ports) =
-        (config.get_hosts(), config.get_hostaddrs(), config.get_ports());
-    ensure!(!hosts.is_empty(), "it names no host");
-    let server = |(index, host): (usize, &Host)| {
-        let port = ports.get(index).or(ports.first()).copied().unwrap_or(5432);
-        match host {
-            Host::Unix(directory) => Server::Unix { directory: directory.clone(), port },
-            Host::Tcp(name) => {
-                let address = addresses.get(index).map_or(name.clone(), ToString::to_string);
-                Server::Tcp { name: name.clone(), address, port }
-            }
+    /// Takes libpq's URL or its `keyword=value` form, and fills the gaps from the environment.
+    /// `password` replaces any other.
+    pub fn parse(text: &str, password: Option<&str>, access: Access) -> anyhow::Result<Target> {
+        let variable = |name: &str| Some(env::var_os(name)?.to_string_lossy().into_owned());
+        let mut target = Target::parse_in(text, access, &variable, env::home_dir().as_deref())?;
+        if let Some(password) = password {
+            target.session.password(password);
         }
-    };
-    Ok(hosts.iter().enumerate().map(server).collect())
-}
-
-/// The options of libpq that the `postgres` crate rejects.
-#[derive(Default)]
-struct TlsOptions {
-    mode: Option<String>,
-    files: TlsFiles,
-}
-
-impl TlsOptions {
-    fn take_from(url: &str) -> (String, TlsOptions) {
-        let (base, query, separator) = match url.contains("://") {
-            true => {
-                let (base, query) = url.split_at(url.rfind('?').map_or(url.len(), |at| at + 1));
-                (base, query, "&")
-            }
-            false => ("", url, " "),
-        };
-        let mut options = TlsOptions::default();
-        let mut others = Vec::new();
-        for pair in query.split(separator) {
-            let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let value =
-                percent_decode_str(value.trim_matches('\'')).decode_utf8_lossy().into_owned();
-            match key {
-                "sslmode" => options.mode = Some(value),
-                "sslrootcert" => options.files.ca = (value != "system").then(|| value.into()),
-                "sslcert" => options.files.certificate = Some(value.into()),
-                "sslkey" => options.files.key = Some(value.into()),
-                _ => others.push(pair),
-            }
-        }
-        (base.to_owned() + &others.join(separator), options)
+        Ok(target)
     }
 
-    fn mode(&self) -> anyhow::Result<SslMode> {
-        Ok(match self.mode.as_deref() {
-            Some("disable") => SslMode::Disable,
-            None | Some("allow" | "prefer") => SslMode::Prefer,
-            Some("require" | "verify-ca" | "verify-full") => SslMode::Require,
-            Some(_) => bail!("sslmode must be disable, prefer, require, verify-ca or verify-full"),
+    pub(super) fn parse_in(
+        text: &str,
+        access: Access,
+        variable: &dyn Fn(&str) -> Option<String>,
+        home: Option<&Path>,
+    ) -> anyhow::Result<Target> {
+        let target = Options::read(text, variable).and_then(|it| Target::of(&it, access, home));
+        target.map_err(|error| match grammar::foreign_kind(text) {
+            Some(kind) => anyhow!("this is {kind}; write it as {URL_FORM}"),
+            None => error,
         })
     }
 
-    /// As in libpq, giving a root certificate makes any mode check the chain.
-    fn connector(&self) -> anyhow::Result<MakeTlsConnector> {
-        let check_name = self.mode.as_deref() == Some("verify-full");
-        let check_chain =
-            check_name || self.mode.as_deref() == Some("verify-ca") || self.files.ca.is_some();
-        let mut builder = self.files.builder()?;
-        builder.set_verify(if check_chain { SslVerifyMode::PEER } else { SslVerifyMode::NONE });
-        postgres_openssl::set_postgresql_alpn(&mut builder).context("cannot set up TLS")?;
-        let connector: SslConnector = builder.build();
-        let mut connector = MakeTlsConnector::new(connector);
-        connector.set_callback(move |connection, _| {
-            connection.set_verify_hostname(check_name);
-            Ok(())
-        });
-        Ok(connector)
+    fn of(options: &Options, access: Access, home: Option<&Path>) -> anyhow::Result<Target> {
+        let ssl = Ssl::read(options, home)?;
+        let mut servers = Server::list(options, ssl.mode == Mode::VerifyFull)?;
+        let orders = [("disable", false), ("random", true)];
+        if options.choice("load_balance_hosts", &orders)? == Some(true) {
+            fastrand::shuffle(&mut servers);
+        }
+        let mut session = session(options)?;
+        ssl.configure(&mut session);
+        let connect_timeout = options.number("connect_timeout")?.filter(|seconds| *seconds > 0);
+        Ok(Target {
+            servers,
+            wanted: wanted(options, access)?,
+            session,
+            ssl,
+            tcp: TcpOptions::read(options)?,
+            connect_timeout: connect_timeout.map(|seconds| Duration::from_secs(seconds.into())),
+        })
     }
 }
 
-impl fmt::Display for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Server::Tcp { name, port, .. } => write!(f, "{name}:{port}"),
-            Server::Unix { directory, port } => write!(f, "{}:{port}", directory.display()),
+fn session(options: &Options) -> anyhow::Result<Config> {
+    // These are fixed, so a value that asks for anything else is refused.
+    options.choice("gssencmode", &[("disable", ()), ("prefer", ())])?;
+    options.choice("client_encoding", &["UTF8", "UTF-8", "unicode", "auto"].map(|it| (it, ())))?;
+    options.choice("min_protocol_version", &[("3.0", ())])?;
+
+    let mut session = Config::new();
+    options.text("user").map(|user| session.user(user));
+    options.text("password").map(|password| session.password(password));
+    options.text("dbname").map(|name| session.dbname(name));
+    options.text("options").map(|options| session.options(options));
+    let name = options.text("application_name").or(options.text("fallback_application_name"));
+    session.application_name(name.unwrap_or(env!("CARGO_PKG_NAME")));
+    let bindings = [
+        ("disable", ChannelBinding::Disable),
+        ("prefer", ChannelBinding::Prefer),
+        ("require", ChannelBinding::Require),
+    ];
+    options.choice("channel_binding", &bindings)?.map(|binding| session.channel_binding(binding));
+    Ok(session)
+}
+
+fn wanted(options: &Options, access: Access) -> anyhow::Result<Wanted> {
+    let choices = [
+        ("any", Wanted::PreferPrimary),
+        ("read-write", Wanted::ReadWrite),
+        ("read-only", Wanted::ReadOnly),
+        ("primary", Wanted::Primary),
+        ("standby", Wanted::Standby),
+        ("prefer-standby", Wanted::PreferStandby),
+    ];
+    let wanted = options.choice("target_session_attrs", &choices)?.unwrap_or(Wanted::PreferPrimary);
+    match (access, wanted) {
+        (Access::Read, _) => Ok(wanted),
+        (Access::Write, Wanted::ReadOnly | Wanted::Standby) => {
+            bail!("target_session_attrs asks for a server without writes, and this command writes")
         }
+        (Access::Write, _) => Ok(Wanted::ReadWrite),
     }
 }

@@ -13,13 +13,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use postgres::Config;
+use postgres::config::SslMode;
 use socket2::{Domain, SockAddr, Socket, Type};
 
-use super::target::Server;
+use super::server::Server;
+use super::target::Target;
 use crate::net;
 use crate::threads::{self, lock};
 
-/// How often a silent connection is held against its deadline.
+/// How often a silent connection's deadline is checked.
 const TICK: Duration = Duration::from_millis(500);
 
 pub struct TimeoutProxy(Arc<Mutex<State>>);
@@ -37,25 +39,30 @@ pub enum State {
 }
 
 impl TimeoutProxy {
-    /// Connects to `server`, then has `log_in` connect through the proxy with the given config.
+    /// Connects to `server`, then calls `log_in` with a config that leads through the proxy.
     pub fn open<T>(
         server: &Server,
-        mut config: Config,
+        target: &Target,
         timeout: Duration,
         log_in: impl FnOnce(Config) -> T,
     ) -> io::Result<(TimeoutProxy, T)> {
+        let mut config = target.session.clone();
         let private_directory;
         let (remote, listener): (Socket, Socket) = match server {
-            Server::Tcp { name, address, port } => {
-                let remote = net::connect((address.as_str(), *port), timeout)?;
+            Server::Tcp { host, address, port } => {
+                let remote = match address {
+                    Some(address) => net::connect((*address, *port), timeout)?,
+                    None => net::connect((host.as_str(), *port), timeout)?,
+                };
+                target.tcp.apply(&remote)?;
                 let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
                 config
-                    .host(name)
+                    .host(host)
                     .hostaddr(Ipv4Addr::LOCALHOST.into())
                     .port(listener.local_addr()?.port());
                 (remote.into(), listener.into())
             }
-            // The server may trust this socket for our uid, so no other user may reach its listener.
+            // Peer authentication trusts our uid, so no other user may reach the local end.
             Server::Unix { directory, port } => {
                 let file = format!(".s.PGSQL.{port}");
                 let remote = Socket::new(Domain::UNIX, Type::STREAM, None)?;
@@ -65,6 +72,8 @@ impl TimeoutProxy {
                     .permissions(Permissions::from_mode(0o700))
                     .tempdir()?;
                 config.host_path(private_directory.path()).port(*port);
+                // As in libpq: a server offers no TLS on a Unix socket.
+                config.ssl_mode(SslMode::Disable);
                 (remote, UnixListener::bind(private_directory.path().join(file))?.into())
             }
         };
@@ -113,7 +122,7 @@ fn relay(listener: Socket, remote: Socket, state: &Mutex<State>) {
     let (requests, server) = (Arc::clone(&local), Arc::clone(&remote));
     threads::spawn("pg-write", move || {
         _ = io::copy(&mut io::BufReader::with_capacity(64 << 10, &*requests), &mut &*server);
-        // A failed write leaves the other direction open: the server's last words say why.
+        // A failed write leaves the other direction open: the server's last message says why.
         _ = server.shutdown(Shutdown::Write);
     });
 

@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 use prometheus::IntCounter;
-pub use settings::TraceSettings;
+pub use settings::{Attribute, Sampler, TraceSettings};
 use slog::Logger;
 
-use self::settings::Sampler;
 use super::Timing;
 use crate::decode::{Context, Correlation, Invalid};
 use crate::record::{Origin, TopicPartition};
@@ -32,7 +31,7 @@ struct Queue {
 enum Item {
     Trace(Box<Trace>),
     /// Dropped once all that came before it is sent.
-    Marker(Latch),
+    Flush(Latch),
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +44,7 @@ pub enum Handling {
     Rejected(Invalid),
 }
 
-/// What one event's spans are made from. It has no room for a name.
+/// What one event's spans are made from. It has no field for a name, so none can leak.
 struct Trace {
     id: TraceId,
     correlation: Correlation,
@@ -100,9 +99,9 @@ impl Tracer {
 
     /// Waits a moment for the queued spans to be sent.
     pub fn flush(&self) {
-        let (marker, passed) = threads::latch();
-        if self.0.as_ref().is_some_and(|queue| queue.items.try_send(Item::Marker(marker)).is_ok()) {
-            passed.wait(Duration::from_secs(1));
+        let (latch, sent) = threads::latch();
+        if self.0.as_ref().is_some_and(|queue| queue.items.try_send(Item::Flush(latch)).is_ok()) {
+            sent.wait(Duration::from_secs(1));
         }
     }
 }

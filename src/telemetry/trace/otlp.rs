@@ -1,4 +1,4 @@
-//! Spans in OTLP's protobuf encoding. Only the fields that we fill in are declared.
+//! Spans in OTLP's protobuf encoding. Only the fields that we use are declared.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
@@ -21,6 +21,12 @@ pub(super) fn encode(resource: &[Attribute], traces: &[Trace]) -> Vec<u8> {
     let resource_spans =
         vec![ResourceSpans { resource: Some(Resource { attributes }), scope_spans }];
     ExportRequest { resource_spans }.encode_to_vec()
+}
+
+/// From a reply's `partial_success`. A reply that is not protobuf reports none.
+pub(super) fn rejected_spans(reply: &[u8]) -> u64 {
+    let partial = ExportResponse::decode(reply).ok().and_then(|reply| reply.partial_success);
+    partial.map_or(0, |partial| partial.rejected_spans.max(0).unsigned_abs())
 }
 
 fn spans(trace: &Trace) -> Vec<Span> {
@@ -81,6 +87,18 @@ fn attribute(key: &str, text: &str) -> KeyValue {
 struct ExportRequest {
     #[prost(message, repeated, tag = "1")]
     resource_spans: Vec<ResourceSpans>,
+}
+
+#[derive(Message)]
+struct ExportResponse {
+    #[prost(message, optional, tag = "1")]
+    partial_success: Option<PartialSuccess>,
+}
+
+#[derive(Message)]
+struct PartialSuccess {
+    #[prost(int64, tag = "1")]
+    rejected_spans: i64,
 }
 
 #[derive(Message)]
@@ -151,7 +169,7 @@ struct KeyValue {
     value: Option<AnyValue>,
 }
 
-/// One of the two.
+/// A `oneof`: exactly one field is set.
 #[derive(Message)]
 struct AnyValue {
     #[prost(string, optional, tag = "1")]
