@@ -1,12 +1,13 @@
 //! However a log was written, no record is lost and no partition stalls.
 
+use std::fs;
 use std::ops::Range;
 
 use serde_json::json;
 
 use crate::support::events::{Event, Id, Source, guid, raw, user};
-use crate::support::kafka::{Kafka, Transaction, Version};
-use crate::support::postgres::Postgres;
+use crate::support::kafka::{Kafka, Transaction, Version, java};
+use crate::support::postgres::{Postgres, row};
 use crate::support::worker::Worker;
 use crate::support::world::World;
 use crate::support::{kcat, process, wait};
@@ -21,6 +22,7 @@ on_both_brokers! {
     metadata_in_headers_is_honoured,
     a_producer_that_takes_to_headers_is_noticed,
     a_header_that_saves_a_record_from_the_dead_letters_is_seen_amid_plain_records,
+    a_header_that_makes_an_upsert_another_event_is_seen_amid_plain_records,
     pinned_to_wire_it_reads_with_wire,
 }
 
@@ -88,13 +90,9 @@ fn committed_transactions_apply_and_aborted_ones_never(version: Version) {
 }
 
 fn a_compacted_topic_is_read_across_its_gaps(version: Version) {
-    let world = World::bare(Kafka::shared(version), Postgres::shared());
     let eager =
         [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
-    world.kafka.create_topic_with(&world.users, 1, &eager);
-    world.kafka.create_topic(&world.companies, 1);
-    world.kafka.create_topic(&world.dlq, 1);
-    world.app.exec(&["migrate"]).succeeded();
+    let world = World::with_users_topic(Kafka::shared(version), 1, &eager);
 
     // The first batch loses its head, its middle and its tail, and the second everything.
     let rewritten = |version| [1, 2, 10, 11, 12, 19].map(|id| user(id, version));
@@ -144,6 +142,65 @@ fn a_header_that_saves_a_record_from_the_dead_letters_is_seen_amid_plain_records
     assert_eq!(user_ids(&world), [1, 2]);
     assert_eq!(world.dead_letters().len(), 0);
     worker.await_metric("ignored_total", 1);
+}
+
+fn a_header_that_makes_an_upsert_another_event_is_seen_amid_plain_records(version: Version) {
+    let world = World::new(version);
+    let body = json!({"UserId": guid(1), "Version": 5, "Name": null});
+    let blocked = raw(Source::User, 1, body.to_string());
+    world.publish(&[
+        user(1, 1),
+        blocked.header("EventType", "pin.identity.user-blocked"),
+        user(2, 1),
+    ]);
+    assert_eq!(world.kcat.consume(&world.users)[1]["headers"][0], "EventType");
+    let expected = [row(1, 1, "User 1 v1"), row(2, 1, "User 2 v1")];
+
+    let worker = world.app.spawn();
+    world.await_drained();
+    assert_eq!(world.db.rows(), expected);
+    assert_eq!(fetchers(&world, &worker).last().unwrap(), "wire");
+    assert_eq!(world.app.exec(&["verify", "--json"]).succeeded().json()["ok"], 2);
+    world.app.exec(&["resync"]).succeeded();
+    assert_eq!(world.db.rows(), expected);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn records_that_name_their_type_stay_with_the_crate_and_others_only_if_it_is_pinned() {
+    for (setting, expected) in [("auto", &["kafka", "wire"][..]), ("kafka", &["kafka"])] {
+        let world = World::new(Version::V3);
+        let worker = world.app.set("kafka-fetcher", setting).spawn();
+        world.deliver(&users(1..5));
+        world.deliver(&users(5..10));
+        assert_eq!(fetchers(&world, &worker), ["kafka"]);
+
+        let untyped = json!({"UserId": guid(10), "Version": 1, "Name": {}});
+        world.publish(&[raw(Source::User, 10, untyped.to_string())]);
+        check(&world, &worker, 1..11);
+        assert_eq!(fetchers(&world, &worker), expected);
+    }
+}
+
+/// At this level the Java producer declares a window of 128 MiB, however little it writes.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn zstd_at_level_22_is_read_in_little_memory() {
+    let world = World::new(Version::V4);
+    let mut producer = java(Version::V4, "org.apache.kafka.tools.ConsoleProducer");
+    producer.args(["--bootstrap-server", &world.kafka.brokers(), "--topic", &world.users]);
+    producer.args(["--compression-codec", "zstd"]);
+    producer.args(["--producer-property", "compression.zstd.level=22"]);
+    let lines: Vec<_> = users(1..6).iter().map(|event| event.value().unwrap()).collect();
+    process::finish(&mut producer, &lines.join(&b'\n')).succeeded();
+    assert_eq!(world.kcat.consume(&world.users).len(), 5, "librdkafka");
+
+    let worker = world.app.spawn();
+    check(&world, &worker, 1..6);
+    let status = fs::read_to_string(format!("/proc/{}/status", worker.pid())).unwrap();
+    let peak_kib = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+    assert!(peak_kib.unwrap().parse::<u32>().unwrap() < 128 << 10, "{status}");
+    assert_eq!(world.app.exec(&["verify", "--json"]).succeeded().json()["ok"], 5);
 }
 
 fn pinned_to_wire_it_reads_with_wire(version: Version) {

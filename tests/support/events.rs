@@ -1,5 +1,6 @@
 //! Identity's events, as a test tells them: `user(1, 3).named("Ли Анна").agency(7)`.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
@@ -60,6 +61,18 @@ pub enum Body {
 pub fn user(id: Id, version: i64) -> Event {
     let name = format!("User {id} v{version}");
     event(Source::User, id, Body::User { version, name, agency: None })
+}
+
+/// A new user for each number. The id is one more, since all zeros is not a valid id.
+pub fn users(numbers: Range<Id>) -> Vec<Event> {
+    numbers.map(|number| user(number + 1, 1)).collect()
+}
+
+/// A user's first snapshot, with an unread field of this many bytes.
+pub fn padded_user(id: Id, bytes: usize) -> Event {
+    let mut value: Value = serde_json::from_slice(&user(id, 1).value().unwrap()).unwrap();
+    value["Photo"] = "x".repeat(bytes).into();
+    raw(Source::User, id, value.to_string())
 }
 
 pub fn company(id: Id, version: i64, name: &str) -> Event {

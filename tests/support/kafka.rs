@@ -50,6 +50,8 @@ pub struct Options<'a> {
     pub listeners: &'a [(&'a str, &'a str)],
     /// Lines of `server.properties`; they override ours.
     pub properties: &'a str,
+    /// More options for the JVM, such as system properties.
+    pub jvm: &'a [&'a str],
     /// More arguments for the storage tool's `format`, such as `--add-scram`.
     pub format: &'a [&'a str],
 }

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 pub mod certs;
+pub mod consumer;
 pub mod daemon;
 pub mod events;
 pub mod kafka;

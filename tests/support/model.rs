@@ -23,22 +23,22 @@ impl CompanyNames {
 pub struct Model {
     mode: CompanyNames,
     rows: BTreeMap<Id, Row>,
-    /// The users of each agency, so that a large history does not read every row for each event.
-    rosters: HashMap<Id, HashSet<Id>>,
+    /// The users of each company, so that a large history does not read every row for each event.
+    members: HashMap<Id, HashSet<Id>>,
     inbox: HashSet<String>,
-    newest_names: HashMap<Id, AgencyName>,
+    newest_names: HashMap<Id, CompanyName>,
 }
 
 #[derive(Clone)]
-struct AgencyName {
+struct CompanyName {
     version: i64,
     name: String,
 }
 
 impl Model {
     pub fn new(mode: CompanyNames) -> Model {
-        let (rows, rosters, inbox, newest_names) = Default::default();
-        Model { mode, rows, rosters, inbox, newest_names }
+        let (rows, members, inbox, newest_names) = Default::default();
+        Model { mode, rows, members, inbox, newest_names }
     }
 
     /// The replica after a whole history.
@@ -62,52 +62,51 @@ impl Model {
             Body::Other(_) | Body::Tombstone => "ignored",
             Body::Invalid => "invalid",
             _ if event.message_id.clone().is_some_and(|id| !self.inbox.insert(id)) => "duplicate",
-            Body::User { version, name, agency } => self.user(event.id, *version, name, *agency),
+            Body::User { version, name, agency: company } => {
+                self.user(event.id, *version, name, *company)
+            }
             Body::Company { version, name } => self.company(event.id, *version, name),
         }
     }
 
-    fn user(&mut self, user: Id, version: i64, name: &str, agency: Option<Id>) -> &'static str {
+    fn user(&mut self, user: Id, version: i64, name: &str, company: Option<Id>) -> &'static str {
         let mut row = self.rows.get(&user).cloned().unwrap_or(Row { user, ..Row::default() });
         if Some(version) <= row.user_version {
             return "stale";
         }
-        if row.company != agency {
-            let known = agency.and_then(|agency| self.name_for_a_joiner(agency));
+        if row.company != company {
+            let known = company.and_then(|company| self.name_for_a_joiner(company));
             row.company_version = known.as_ref().map(|known| known.version);
             row.company_name = known.map(|known| known.name);
             if let Some(left) = row.company {
-                self.roster(left).remove(&user);
+                self.members_of(left).remove(&user);
             }
-            if let Some(joined) = agency {
-                self.roster(joined).insert(user);
+            if let Some(joined) = company {
+                self.members_of(joined).insert(user);
             }
         }
         let display_name = name.into();
-        self.rows.insert(
-            user,
-            Row { display_name, user_version: Some(version), company: agency, ..row },
-        );
+        self.rows.insert(user, Row { display_name, user_version: Some(version), company, ..row });
         "upserted"
     }
 
-    fn name_for_a_joiner(&self, agency: Id) -> Option<AgencyName> {
+    fn name_for_a_joiner(&self, company: Id) -> Option<CompanyName> {
         let on_row = |user| {
             let row: &Row = &self.rows[user];
-            Some(AgencyName { version: row.company_version?, name: row.company_name.clone()? })
+            Some(CompanyName { version: row.company_version?, name: row.company_name.clone()? })
         };
-        let siblings = self.rosters.get(&agency).into_iter().flatten().filter_map(on_row);
+        let siblings = self.members.get(&company).into_iter().flatten().filter_map(on_row);
         let remembered =
-            self.newest_names.get(&agency).filter(|_| self.mode == CompanyNames::Remember);
+            self.newest_names.get(&company).filter(|_| self.mode == CompanyNames::Remember);
         siblings.chain(remembered.cloned()).max_by_key(|known| known.version)
     }
 
     fn company(&mut self, company: Id, version: i64, name: &str) -> &'static str {
         if self.newest_names.get(&company).is_none_or(|newest| version > newest.version) {
-            self.newest_names.insert(company, AgencyName { version, name: name.into() });
+            self.newest_names.insert(company, CompanyName { version, name: name.into() });
         }
         let newest = self.newest_names[&company].clone();
-        let agents = self.roster(company).clone();
+        let agents = self.members_of(company).clone();
         let mut outcome = if agents.is_empty() { "no_rows" } else { "stale" };
         for agent in agents {
             let row = self.rows.get_mut(&agent).unwrap();
@@ -120,7 +119,7 @@ impl Model {
         outcome
     }
 
-    fn roster(&mut self, company: Id) -> &mut HashSet<Id> {
-        self.rosters.entry(company).or_default()
+    fn members_of(&mut self, company: Id) -> &mut HashSet<Id> {
+        self.members.entry(company).or_default()
     }
 }

@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
+use std::time::Duration;
 
 use super::wait;
 
@@ -105,7 +106,11 @@ impl Proxy {
     }
 
     pub fn await_trap(&self) {
-        wait::until("the proxy's trap to be triggered", || self.shared.state().trap.is_none());
+        assert!(self.is_triggered_within(wait::DEADLINE), "nothing triggered the proxy's trap");
+    }
+
+    pub fn is_triggered_within(&self, limit: Duration) -> bool {
+        wait::within(limit, || self.shared.state().trap.is_none().then_some(())).is_some()
     }
 }
 

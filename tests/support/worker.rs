@@ -147,6 +147,11 @@ impl Worker {
         self.logs().into_iter().filter(|line| line["msg"] == msg).collect()
     }
 
+    /// The lines logged at the level `error`.
+    pub fn errors(&self) -> Vec<Value> {
+        self.logs().into_iter().filter(|line| line["level"] == "error").collect()
+    }
+
     /// Waits for the first line with this `msg`.
     #[track_caller]
     pub fn await_log(&self, msg: &str) -> Value {

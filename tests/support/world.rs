@@ -37,6 +37,20 @@ impl<'a> World<'a> {
         world
     }
 
+    /// With these settings on the users topic. The others have one partition.
+    pub fn with_users_topic(
+        kafka: &'a Kafka,
+        partitions: usize,
+        configs: &[(&str, &str)],
+    ) -> World<'a> {
+        let world = World::bare(kafka, Postgres::shared());
+        kafka.create_topic_with(&world.users, partitions, configs);
+        kafka.create_topic(&world.companies, 1);
+        kafka.create_topic(&world.dlq, 1);
+        world.app.exec(&["migrate"]).succeeded();
+        world
+    }
+
     /// Names only: no topics and no schema yet.
     pub fn bare(kafka: &'a Kafka, postgres: &Postgres) -> World<'a> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
@@ -105,6 +119,11 @@ impl<'a> World<'a> {
             };
             wait::until_eq(lags, (topic, Vec::new()));
         }
+    }
+
+    #[track_caller]
+    pub fn await_rows(&self, count: usize) {
+        wait::until_eq(|| ("rows", self.db.row_count()), ("rows", count as i64));
     }
 
     pub fn dead_letters(&self) -> Vec<Value> {

@@ -20,9 +20,14 @@ const OPTIONS: &str = "-Xms256m -Xmn128m -Xmx768m -XX:MetaspaceSize=128m -XX:+Us
 
 /// A JVM with Kafka's jars on its class path.
 pub fn java(version: Version, class: &str) -> Command {
+    java_with(version, &[use_archive(version)], class)
+}
+
+/// The option that loads classes from the archive.
+pub(super) fn use_archive(version: Version) -> String {
     static ARCHIVES: [OnceLock<PathBuf>; 2] = [OnceLock::new(), OnceLock::new()];
     let archive = ARCHIVES[version.index()].get_or_init(|| class_archive(version));
-    java_with(version, &[format!("-XX:SharedArchiveFile={}", archive.display())], class)
+    format!("-XX:SharedArchiveFile={}", archive.display())
 }
 
 pub(super) fn java_with(version: Version, options: &[String], class: &str) -> Command {
@@ -37,9 +42,9 @@ fn class_archive(version: Version) -> PathBuf {
     // An archive fits only the JVM that wrote it.
     static JVM: LazyLock<String> = LazyLock::new(|| stdout(Command::new("java").arg("--version")));
     cached(version, "classes", (&*JVM, OPTIONS), |path| {
-        let record = [format!("-XX:ArchiveClassesAtExit={}", path.display())];
+        let record = format!("-XX:ArchiveClassesAtExit={}", path.display());
         let kafka = Kafka::formatted(version, &Options::default());
-        kafka.nodes[0].launch_as(java_with(version, &record, "kafka.Kafka"));
+        kafka.nodes[0].launch_with(record);
         kafka.await_ready();
         kafka.create_topic("any", 1);
         let kcat = Kcat::new(&kafka.brokers());

@@ -34,6 +34,7 @@ const REPLICATED_SETTINGS: &str = "inter.broker.listener.name=REPLICATION
 
 pub struct Node {
     version: Version,
+    jvm_options: Vec<String>,
     ports: BTreeMap<String, u16>,
     /// Followers fetch from this node through it. A lone node has none.
     pub(super) replication: Option<Proxy>,
@@ -82,10 +83,12 @@ impl Node {
     }
 
     pub(super) fn launch(&self) {
-        self.launch_as(jvm::java(self.version, "kafka.Kafka"));
+        self.launch_with(jvm::use_archive(self.version));
     }
 
-    pub(super) fn launch_as(&self, mut java: Command) {
+    pub(super) fn launch_with(&self, archive_option: String) {
+        let options = [&[archive_option], &self.jvm_options[..]].concat();
+        let mut java = jvm::java_with(self.version, &options, "kafka.Kafka");
         let daemon = Daemon::spawn(java.arg(self.config()), self.home.path().join("server.log"));
         *self.process.lock().unwrap() = Some(daemon);
     }
@@ -133,7 +136,9 @@ impl Node {
         );
         home.write("server.properties", properties);
 
-        let node = Node { version, ports, replication, process: Mutex::new(None), home };
+        let jvm_options = options.jvm.iter().map(|option| option.to_string()).collect();
+        let node =
+            Node { version, jvm_options, ports, replication, process: Mutex::new(None), home };
         node.format(id, options.format);
         node
     }
