@@ -1,4 +1,5 @@
-//! Three instances through a seeded history and seeded faults. Start it with `scripts/soak`.
+//! Three instances and three brokers through a seeded history and seeded faults. Start it with
+//! `scripts/soak`.
 //!
 //! A seed fixes the events, the faults and their order, but not how the processes interleave.
 
@@ -6,120 +7,120 @@
 mod support;
 
 mod audit;
-mod estate;
+mod brokers;
+mod database;
 mod history;
+mod instances;
+mod monitor;
 mod plan;
+mod system;
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::thread::{self, sleep};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastrand::Rng;
 
-use estate::Estate;
-use history::History;
+use audit::{Comparison, RowAudit};
+use brokers::PARTITIONS;
 use plan::Round;
-use support::events::{Event, Source};
-use support::kafka::{Kafka, Version};
+use support::events::Event;
+use support::kafka::{Kafka, Options, Version};
+use support::model::CompanyNames;
 use support::postgres::Postgres;
-use support::wait;
 use support::world::World;
+use system::System;
 
-const EVENTS_PER_ROUND: usize = 13_000;
-const PARTITIONS_PER_TOPIC: usize = 6;
+const DEFAULT_FAULTS: u64 = 250;
+const ROUNDS_BETWEEN_AUDITS: usize = 10;
+/// Nothing in the soak warrants these lines.
+const FALSE_ALARMS: [&str; 4] = ["offset-gap", "topic-replaced", "foreign-members", "panic"];
 
 fn main() -> ExitCode {
-    let seed = std::env::args().nth(1).and_then(|seed| seed.parse().ok());
-    let seed: u64 = seed.expect("usage: scripts/soak SEED");
+    let mut numbers = std::env::args().skip(1).map(|number| number.parse::<u64>().unwrap());
+    let seed = numbers.next().expect("usage: scripts/soak SEED [FAULTS]");
+    let wanted_faults = numbers.next().unwrap_or(DEFAULT_FAULTS) as usize;
+    let version = [Version::V4, Version::V3][seed as usize % 2];
+    let mode = [CompanyNames::Siblings, CompanyNames::Remember][seed as usize / 2 % 2];
     let (mut rng, start) = (Rng::with_seed(seed), Instant::now());
-    let rounds = plan::rounds(&mut rng);
-    let mut history = History::new(rng);
 
-    let version = if seed % 2 == 1 { Version::V3 } else { Version::V4 };
-    let (kafka, postgres) = (Kafka::start(version), Postgres::started());
-    let world = World::on(&kafka, &postgres, PARTITIONS_PER_TOPIC);
-    audit::watch_for_steps_back(&world.db);
-    let mut estate = Estate::start(&world, postgres);
+    let kafka = Kafka::start_with(version, &Options { replicated: true, ..Options::default() });
+    let postgres = Postgres::started();
+    let world = World::bare(&kafka, &postgres);
+    // Otherwise no consumer could read a record that only the leader has, and none is truncated.
+    kafka.create_topic_with(&world.users, PARTITIONS, &[("min.insync.replicas", "1")]);
+    kafka.create_topic(&world.companies, PARTITIONS);
+    kafka.create_topic(&world.dlq, 1);
+    world.app.exec(&["migrate"]).succeeded();
+    let mut rows = RowAudit::new(&world.db, mode);
+    let mut system = System::start(&world, postgres, mode, rng.fork());
 
-    for (number, round) in (1..).zip(&rounds) {
-        let first = published(&world);
-        history.extend(EVENTS_PER_ROUND, round.with_invalid);
-        let applied = play(&world, &mut estate, round, &history.events[first..]);
-        let (seconds, unapplied) = (start.elapsed().as_secs(), history.events.len() - applied);
-        eprintln!(
-            "seed {seed} {seconds:3} s, round {number:2}: {round}, {unapplied} events unapplied"
-        );
-        assert_eq!(published(&world), history.events.len(), "kcat lost or repeated records");
+    let mut faults = BTreeMap::<String, usize>::new();
+    let mut is_stuck = false;
+    for number in 1.. {
+        let names = system.play(Round::draw(&mut rng, number)).faults();
+        is_stuck = !system.await_applied();
+        let seconds = start.elapsed().as_secs();
+        eprintln!("seed {seed} {seconds:4} s, round {number:3}: {}", names.join(", "));
+        names.into_iter().for_each(|name| *faults.entry(name).or_default() += 1);
+        let is_audit_due = number % ROUNDS_BETWEEN_AUDITS == 0;
+        // A later event could hide a wrong row, so the soak ends at the first.
+        if is_stuck
+            || faults.values().sum::<usize>() >= wanted_faults
+            || is_audit_due && !rows.compare(&system.history.events).is_clean()
+        {
+            break;
+        }
     }
-    world.await_drained();
-    let logged = estate.stop_instances();
+    if is_stuck {
+        system.instances.print_errors();
+    } else {
+        world.await_drained();
+    }
 
-    let faults: usize = rounds.iter().map(Round::faults).sum();
-    let (events, seconds) = (history.events.len(), start.elapsed().as_secs());
+    let (history, scrapes) = (&system.history.events, system.monitor.scrapes());
+    let logged = system.instances.stop();
+    let (lost, wrong) = judge(&world, rows, history, &logged);
+    let passed = !is_stuck && lost + wrong + scrapes.silent == 0;
+    eprintln!("  {} scrapes with a record overdue", scrapes.overdue);
+    let kinds: Vec<_> = faults.iter().map(|(name, count)| format!("{name} {count}")).collect();
     println!(
-        "Seed {seed}: {events} events and {faults} faults in {seconds} s, on Kafka {}",
-        version as u8
+        "seed {seed} | Kafka {} | {} | {} s | {} events | {} faults: {} | {lost} lost | {wrong} wrong | {} silent | {}",
+        version as u8,
+        mode.setting(),
+        start.elapsed().as_secs(),
+        history.len(),
+        faults.values().sum::<usize>(),
+        kinds.join(", "),
+        scrapes.silent,
+        if passed { "passed" } else { "FAILED" },
     );
-    let passed = judge(&world, &history.events, logged);
-    println!("Seed {seed} {}", if passed { "passed" } else { "FAILED" });
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Strikes once the instances are at work, and returns how many events they had applied by then.
-fn play(world: &World, estate: &mut Estate, round: &Round, burst: &[Event]) -> usize {
-    let mut client = world.db.connect();
-    let mut applied = || {
-        let query =
-            "SELECT coalesce(sum(next_offset), 0)::bigint FROM wallet.identity_sync_positions";
-        client.query_one(query, &[]).unwrap().get::<_, i64>(0) as usize
-    };
-    let before = applied();
-    estate.prepare(round);
-    thread::scope(|scope| {
-        // With -E kcat waits out a broker that is down.
-        scope.spawn(|| world.publish_with(&["-E", "-z", round.codec], burst));
-        // `wait::until` would look too seldom, and the burst could be over before the strike.
-        let start = Instant::now();
-        while applied() <= before {
-            assert!(start.elapsed() < wait::DEADLINE, "no progress since the last fault ended");
-            sleep(Duration::from_millis(10));
-        }
-        sleep(round.delay);
-        let at_strike = applied();
-        estate.strike(round);
-        sleep(round.duration);
-        estate.heal(round);
-        at_strike
-    })
-}
-
-fn published(world: &World) -> usize {
-    let ends = Source::BOTH.iter().flat_map(|&source| world.kafka.end_offsets(world.topic(source)));
-    ends.sum::<i64>() as usize
-}
-
-fn judge(world: &World, history: &[Event], logged: &BTreeMap<String, usize>) -> bool {
-    let letters = world.dead_letters();
-    let comparisons = [
-        audit::rows(&world.db, history),
+/// Prints the details, and returns how much was lost and how much wrong.
+fn judge(
+    world: &World,
+    mut rows: RowAudit,
+    history: &[Event],
+    logged: &BTreeMap<String, usize>,
+) -> (usize, usize) {
+    let comparisons: [Comparison; 3] = [
+        rows.compare(history),
         audit::inbox(&world.db, history),
-        audit::dead_letters(world, history, &letters),
+        audit::dead_letters(world, history),
     ];
-    for comparison in &comparisons {
-        println!("  {comparison}");
-    }
-    let steps_back = audit::steps_back(&world.db);
-    println!("  {} letters in the topic, repeats included", letters.len());
-    println!("  {steps_back} times a row went back to an older version");
+    comparisons.iter().for_each(|comparison| eprintln!("  {comparison}"));
+    let steps_back = rows.steps_back();
+    eprintln!("  {steps_back} times a row went back to an older version");
 
     let lines = |msg: &str| logged.get(msg).copied().unwrap_or(0);
-    let alarms = ["offset-gap", "topic-replaced", "panic"];
-    let shown = ["started", "assigned", "recovered", "position-moved"].iter().chain(&alarms);
-    let counts: Vec<_> = shown.map(|msg| format!("{} {msg}", lines(msg))).collect();
-    println!("  logged: {}", counts.join(", "));
+    let shown =
+        ["started", "assigned", "recovered", "position-moved", "log-truncated", "session-lapsed"];
+    let shown = shown.iter().chain(&FALSE_ALARMS).map(|msg| format!("{} {msg}", lines(msg)));
+    eprintln!("  logged: {}", shown.collect::<Vec<_>>().join(", "));
 
-    comparisons.iter().all(audit::Comparison::is_clean)
-        && steps_back == 0
-        && alarms.into_iter().all(|msg| lines(msg) == 0)
+    let false_alarms: usize = FALSE_ALARMS.into_iter().map(lines).sum();
+    let wrong: usize = comparisons.iter().map(|comparison| comparison.wrong).sum();
+    (comparisons.iter().map(|comparison| comparison.lost).sum(), wrong + steps_back + false_alarms)
 }

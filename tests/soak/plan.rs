@@ -1,121 +1,156 @@
-//! The faults of a seed, in rounds.
+//! The faults of a seed, in rounds. A round has at most one for each part of the system.
 
-use std::fmt;
-use std::ops::Range;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-pub const INSTANCES: usize = 3;
-
 /// The worker's timeouts, short so that a fault can outlast them.
 pub const TIMEOUT_SECONDS: u64 = 3;
 
+/// Every so many rounds, one fault comes alone and lasts long enough for silence to count.
+const LONG_ROUND_INTERVAL: usize = 20;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum InstanceFault {
-    Kill,
-    /// SIGSTOP, past the session timeout.
-    Freeze,
-    Terminate,
+    InstanceKill,
+    InstanceFreeze,
+    InstanceRestart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ServerFault {
+pub enum PostgresFault {
     PostgresRestart,
     PostgresKill,
     PostgresFreeze,
-    PostgresReadOnly,
+    ReadOnly,
     ConnectionsCut,
     CommitReplyLost,
     /// A COMMIT hangs in the network, and is delivered when the fault ends.
     CommitDelayed,
-    KafkaRestart,
-    KafkaKill,
-    KafkaFreeze,
 }
 
-/// In milliseconds.
-const BRIEF: Range<u64> = 0..1_000;
-const PAST_TIMEOUT: Range<u64> = (TIMEOUT_SECONDS + 1) * 1_000..(TIMEOUT_SECONDS + 3) * 1_000;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TableFault {
+    RowLocks,
+    SlowTrigger,
+    RejectedRow,
+}
 
-/// Each fault, how many times a soak brings it, and how long it lasts.
-type Deck<F, const N: usize> = [(F, usize, Range<u64>); N];
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KafkaFault {
+    LeaderMove,
+    CoordinatorMove,
+    /// A node hands its partitions over, and then stops replicating them.
+    ReplicationCut,
+    /// The next node in turn.
+    RollingRestart,
+    BrokerKill,
+    BrokerFreeze,
+    Truncation,
+}
 
-const INSTANCE_FAULTS: Deck<InstanceFault, 3> = [
-    (InstanceFault::Kill, 11, BRIEF),
-    (InstanceFault::Freeze, 7, PAST_TIMEOUT),
-    (InstanceFault::Terminate, 7, BRIEF),
-];
-
-const SERVER_FAULTS: Deck<ServerFault, 10> = [
-    (ServerFault::PostgresRestart, 4, BRIEF),
-    (ServerFault::PostgresKill, 5, BRIEF),
-    (ServerFault::PostgresFreeze, 3, PAST_TIMEOUT),
-    (ServerFault::PostgresReadOnly, 4, 500..2_500),
-    (ServerFault::ConnectionsCut, 4, BRIEF),
-    (ServerFault::CommitReplyLost, 7, BRIEF),
-    (ServerFault::CommitDelayed, 2, PAST_TIMEOUT),
-    (ServerFault::KafkaRestart, 2, BRIEF),
-    (ServerFault::KafkaKill, 1, BRIEF),
-    (ServerFault::KafkaFreeze, 3, PAST_TIMEOUT),
-];
-
-const ROUNDS_WITH_TWO_FAULTS: usize = 20;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProducerFault {
+    /// Open while the round's other records are published, as is the next.
+    CommittedTransaction,
+    AbortedTransaction,
+    MixedHeaders,
+}
 
 /// A burst of events, and what goes wrong while the instances work on it.
+#[derive(Default)]
 pub struct Round {
-    pub instance_fault: Option<InstanceFault>,
-    pub instance: usize,
-    pub server_fault: Option<ServerFault>,
-    /// From the first sign of progress to the faults.
-    pub delay: Duration,
+    pub instance: Option<InstanceFault>,
+    pub postgres: Option<PostgresFault>,
+    pub table: Option<TableFault>,
+    pub kafka: Option<KafkaFault>,
+    pub producer: Option<ProducerFault>,
     pub duration: Duration,
-    pub codec: &'static str,
-    pub with_invalid: bool,
+    /// The fault ends early if the burst gets applied in spite of it.
+    pub is_long: bool,
 }
 
-pub fn rounds(rng: &mut Rng) -> Vec<Round> {
-    let (mut on_instances, mut on_servers) = (deal(rng, INSTANCE_FAULTS), deal(rng, SERVER_FAULTS));
-    let count = on_instances.len() + on_servers.len() - ROUNDS_WITH_TWO_FAULTS;
-    // Padded at opposite ends, the two lists overlap in the middle.
-    on_instances.resize(count, (None, 0));
-    on_servers.resize(count, (None, 0));
-    let pairs = on_instances.into_iter().zip(on_servers.into_iter().rev());
-    let round = |((instance_fault, a), (server_fault, b))| Round {
-        instance_fault,
-        instance: rng.usize(..INSTANCES),
-        server_fault,
-        delay: Duration::from_millis(rng.u64(..60)),
-        duration: Duration::from_millis(u64::max(a, b)),
-        codec: ["gzip", "snappy", "lz4", "zstd"].get(rng.usize(..16)).unwrap_or(&"none"),
-        with_invalid: rng.bool(),
-    };
-    let mut rounds: Vec<_> = pairs.map(round).collect();
-    rng.shuffle(&mut rounds);
-    rounds
-}
-
-/// Every fault of the deck with its milliseconds, shuffled.
-fn deal<F: Copy, const N: usize>(rng: &mut Rng, deck: Deck<F, N>) -> Vec<(Option<F>, u64)> {
-    let mut faults = Vec::new();
-    for (fault, times, milliseconds) in deck {
-        faults.extend((0..times).map(|_| (Some(fault), rng.u64(milliseconds.clone()))));
-    }
-    rng.shuffle(&mut faults);
-    faults
-}
+use {InstanceFault::*, KafkaFault::*, PostgresFault::*, ProducerFault::*, TableFault::*};
 
 impl Round {
-    pub fn faults(&self) -> usize {
-        usize::from(self.instance_fault.is_some()) + usize::from(self.server_fault.is_some())
+    pub fn draw(rng: &mut Rng, number: usize) -> Round {
+        if number % LONG_ROUND_INTERVAL == 3 {
+            return Round::long(rng.usize(..2), number / LONG_ROUND_INTERVAL);
+        }
+        let round =
+            if rng.u8(..4) == 0 { Round::past_the_timeouts(rng) } else { Round::brief(rng) };
+        let table = [(RowLocks, 30), (SlowTrigger, 30), (RejectedRow, 30)];
+        let producer = [(CommittedTransaction, 10), (AbortedTransaction, 15), (MixedHeaders, 60)];
+        Round { table: pick(rng, &table), producer: pick(rng, &producer), ..round }
+    }
+
+    fn brief(rng: &mut Rng) -> Round {
+        let postgres = [
+            (PostgresRestart, 15),
+            (PostgresKill, 15),
+            (ReadOnly, 15),
+            (ConnectionsCut, 20),
+            (CommitReplyLost, 25),
+        ];
+        Round {
+            instance: pick(rng, &[(InstanceKill, 25), (InstanceRestart, 45)]),
+            postgres: pick(rng, &postgres),
+            kafka: pick(rng, &[(LeaderMove, 60), (CoordinatorMove, 28), (Truncation, 10)]),
+            duration: Duration::from_millis(rng.u64(100..900)),
+            ..Round::default()
+        }
+    }
+
+    /// The slow faults share their rounds, so that they also share their waiting.
+    fn past_the_timeouts(rng: &mut Rng) -> Round {
+        let kafka =
+            [(ReplicationCut, 25), (RollingRestart, 35), (BrokerKill, 20), (BrokerFreeze, 20)];
+        Round {
+            instance: pick(rng, &[(InstanceFreeze, 70), (InstanceKill, 30)]),
+            postgres: pick(
+                rng,
+                &[(PostgresFreeze, 35), (CommitDelayed, 35), (CommitReplyLost, 30)],
+            ),
+            kafka: pick(rng, &kafka),
+            duration: Duration::from_millis(TIMEOUT_SECONDS * 1000 + rng.u64(700..1700)),
+            ..Round::default()
+        }
+    }
+
+    /// No other fault makes an instance unready here, which would cover for a missing lag.
+    fn long(variant: usize, turn: usize) -> Round {
+        let duration = crate::monitor::OVERDUE + Duration::from_secs(4);
+        let round = Round { duration, is_long: true, ..Round::default() };
+        match turn % 4 {
+            0 | 2 => Round { kafka: Some(ReplicationCut), ..round },
+            1 => Round {
+                producer: Some([CommittedTransaction, AbortedTransaction][variant]),
+                ..round
+            },
+            _ => Round { table: Some([RowLocks, RejectedRow][variant]), ..round },
+        }
+    }
+
+    pub fn faults(&self) -> Vec<String> {
+        let names = [
+            self.instance.map(|fault| format!("{fault:?}")),
+            self.postgres.map(|fault| format!("{fault:?}")),
+            self.table.map(|fault| format!("{fault:?}")),
+            self.kafka.map(|fault| format!("{fault:?}")),
+            self.producer.map(|fault| format!("{fault:?}")),
+        ];
+        names.into_iter().flatten().collect()
     }
 }
 
-impl fmt::Display for Round {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let on_server = self.server_fault.map(|fault| format!("{fault:?}"));
-        let on_instance = self.instance_fault.map(|fault| format!("{fault:?} #{}", self.instance));
-        let faults: Vec<_> = on_server.into_iter().chain(on_instance).collect();
-        write!(f, "{} for {:.1} s", faults.join(" and "), self.duration.as_secs_f64())
+/// Each fault has its chance in percent. What remains is the chance of none.
+fn pick<F: Copy>(rng: &mut Rng, chances: &[(F, u8)]) -> Option<F> {
+    let mut roll = rng.u8(..100);
+    for (fault, chance) in chances {
+        if roll < *chance {
+            return Some(*fault);
+        }
+        roll -= chance;
     }
+    None
 }
