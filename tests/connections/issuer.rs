@@ -17,6 +17,7 @@ use crate::support::daemon::Scratch;
 pub const CLIENT_ID: &str = "wallet-client";
 /// With characters that the client must encode.
 pub const CLIENT_SECRET: &str = "pa55word+a/b:c%41=";
+pub const ISSUER: &str = "test-issuer";
 pub const AUDIENCE: &str = "kafka";
 
 static KEY: LazyLock<PKey<Private>> =
@@ -47,8 +48,9 @@ pub fn grant(request: &Request, audience: &str, lifetime_s: i64) -> Reply {
         return reply("400 Bad Request", r#"{"error":"unsupported_grant_type"}"#);
     }
     let now = chrono::Utc::now().timestamp();
-    let token =
-        sign(&json!({"sub": CLIENT_ID, "aud": audience, "iat": now, "exp": now + lifetime_s}));
+    let token = sign(
+        &json!({"iss": ISSUER, "sub": CLIENT_ID, "aud": audience, "iat": now, "exp": now + lifetime_s}),
+    );
     let granted = json!({"access_token": token, "token_type": "Bearer", "expires_in": lifetime_s});
     reply("200 OK", granted.to_string())
 }

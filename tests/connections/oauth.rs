@@ -120,3 +120,13 @@ fn over_oauth(scene: &Scene, issuer: &Server) -> App {
         .set("kafka-sasl-oauth-token-url", format!("{}/token", issuer.url))
         .set("kafka-sasl-oauth-ca-file", &AUTHORITY.file)
 }
+
+mod slow {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs Kafka: run scripts/test --all"]
+    fn work_goes_on_without_a_retry_while_tokens_expire_on_kafka_4() {
+        check_refresh(Version::V4);
+    }
+}

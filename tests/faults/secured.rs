@@ -3,7 +3,7 @@
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
 
-use crate::connections::issuer::{AUDIENCE, key_set_url};
+use crate::connections::issuer::{AUDIENCE, ISSUER, key_set_url};
 use crate::support::certs::Authority;
 use crate::support::kafka::{Kafka, Options, Version};
 use crate::support::worker::App;
@@ -42,8 +42,10 @@ fn start(version: Version) -> Kafka {
         listener.name.oauth.oauthbearer.sasl.jaas.config={security}.oauthbearer.OAuthBearerLoginModule required;
         listener.name.oauth.oauthbearer.sasl.server.callback.handler.class={security}.oauthbearer.OAuthBearerValidatorCallbackHandler
         sasl.oauthbearer.jwks.endpoint.url={keys}
+        sasl.oauthbearer.expected.issuer={ISSUER}
         sasl.oauthbearer.expected.audience={AUDIENCE}"#
     );
+    let allow_keys = format!("-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys}");
     let [sha_256, sha_512] =
         [256, 512].map(|bits| format!("SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]"));
     let options = Options {
@@ -52,7 +54,8 @@ fn start(version: Version) -> Kafka {
             ("MUTUAL", "SSL"),
             ("SASL", "SASL_SSL"),
             ("OAUTH", "SASL_SSL"),
-        ][..if version == Version::V3 { 4 } else { 3 }],
+        ],
+        jvm: &[&allow_keys],
         properties: &properties,
         format: &["--add-scram", &sha_256, "--add-scram", &sha_512],
         ..Options::default()

@@ -1,7 +1,6 @@
 //! PgBouncer in transaction mode, in front of a test's PostgreSQL.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::process::Command;
 
 use super::daemon::{Daemon, Scratch, free_port};
@@ -32,10 +31,9 @@ impl PgBouncer {
              server_reset_query = DISCARD ALL
              server_reset_query_always = 1\n"
         );
+        let mut command = Command::new("pgbouncer");
         // Debian keeps it off an ordinary user's PATH.
-        let debian = "/usr/sbin/pgbouncer";
-        let mut command =
-            Command::new(if Path::new(debian).exists() { debian } else { "pgbouncer" });
+        command.env("PATH", format!("{}:/usr/sbin", std::env::var("PATH").unwrap_or_default()));
         if home.path().metadata().unwrap().uid() == 0 {
             command.args(["--user", "nobody"]);
         }

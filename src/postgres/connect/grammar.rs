@@ -109,7 +109,7 @@ impl Pairs {
             }
         }
 
-        self.is_quotable = password.is_empty() || !query.contains('@');
+        self.is_quotable = !query.contains('@');
         for parameter in query.split_terminator('&') {
             let (keyword, value) =
                 parameter.split_once('=').context("an option in the URL has no =")?;
@@ -133,17 +133,23 @@ impl Pairs {
 /// Into what precedes the `@`, if there is one before the options, and what follows it.
 fn split_credentials(url: &str) -> anyhow::Result<(&str, &str)> {
     let Some((before, after)) = url.split_once('@') else { return Ok(("", url)) };
-    let is_in_options = before.split_once('?').is_some_and(|(_, query)| {
-        query.split_once('=').is_some_and(|(keyword, _)| super::options::is_keyword(keyword))
-    });
-    match before.split_once('/') {
-        Some(_) if is_in_options => Ok(("", url)),
-        None if !is_in_options => Ok((before, after)),
-        // libpq would take `user:pass/word` for a host and a port. Generated passwords often have
-        // a slash, and one that is followed by `@host/database` can mean nothing else.
-        Some((start, _)) if start.contains(':') && after.contains('/') => Ok((before, after)),
-        _ => bail!("it is unclear what the @ in the URL belongs to; {ENCODE}"),
+    let (location, query) = before.split_once('?').unwrap_or((before, ""));
+    let Some((server, _)) = location.split_once('/') else {
+        // In `host?password=a@b`, libpq would take the password's tail for the host.
+        let is_in_options = ["user=", "password="].iter().any(|option| query.contains(option));
+        ensure!(!is_in_options, "the URL's options have an @; {ENCODE}");
+        return Ok((before, after));
+    };
+    if query.contains('=') {
+        return Ok(("", url));
     }
+    // Generated passwords often have a slash. libpq would take `user:pass/word@host` for a host, a
+    // port and a database; it is read as a password wherever that other reading is absurd.
+    let is_password = split_port(server).is_ok_and(|(_, port)| {
+        server.contains(':') && after.contains('/') || port.contains(char::is_alphabetic)
+    });
+    ensure!(is_password, "it is unclear what the @ in the URL belongs to; {ENCODE}");
+    Ok((before, after))
 }
 
 fn split_port(server: &str) -> anyhow::Result<(&str, &str)> {

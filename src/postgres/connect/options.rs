@@ -71,10 +71,6 @@ pub struct Value {
     pub name: &'static str,
 }
 
-pub fn is_keyword(word: &str) -> bool {
-    keywords().any(|(keyword, _)| keyword == word)
-}
-
 fn keywords() -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
     let without_effect = WITHOUT_EFFECT.iter().map(|keyword| (*keyword, None));
     SUPPORTED.iter().chain(UNSUPPORTED).copied().chain(without_effect)
@@ -135,7 +131,7 @@ impl Options {
 
     /// As in libpq, an empty value hides the variable and then counts as unset.
     pub fn get(&self, keyword: &str) -> Option<&Value> {
-        debug_assert!(is_keyword(keyword), "{keyword}");
+        debug_assert!(keywords().any(|(known, _)| known == keyword), "{keyword}");
         self.0.get(keyword).filter(|value| !value.text.is_empty())
     }
 
