@@ -21,13 +21,13 @@ fn joining_leaving_and_kill_9_lose_nothing_on_kafka_4() {
 fn check_churn(version: Version) {
     let scene = Scene::on_kafka(Kafka::shared(version));
     let _survivor = scene.under_traffic(|| {
-        let mut leaver = scene.settled(&scene.app);
-        let (mut victim, survivor) = (scene.app.spawn(), scene.app.spawn());
-        await_shared_by(&[&leaver, &victim, &survivor]);
-        leaver.stop();
-        await_shared_by(&[&victim, &survivor]);
+        let mut stopped = scene.settled(&scene.app);
+        let (mut killed, survivor) = (scene.app.spawn(), scene.app.spawn());
+        await_shared_by(&[&stopped, &killed, &survivor]);
+        stopped.stop();
+        await_shared_by(&[&killed, &survivor]);
         scene.await_applied();
-        victim.kill();
+        killed.kill();
         await_shared_by(&[&survivor]);
         survivor
     });
@@ -38,15 +38,15 @@ fn check_churn(version: Version) {
 #[ignore = "needs Kafka: run scripts/test"]
 fn an_instance_frozen_past_its_session_is_replaced_and_rejoins_on_waking() {
     let scene = Scene::shared();
-    let (sleeper, other) = (scene.app.spawn(), scene.app.spawn());
-    await_shared_by(&[&sleeper, &other]);
+    let (frozen, other) = (scene.app.spawn(), scene.app.spawn());
+    await_shared_by(&[&frozen, &other]);
     scene.under_traffic(|| {
         scene.await_applied();
-        sleeper.signal("STOP");
+        frozen.signal("STOP");
         await_shared_by(&[&other]);
         scene.await_applied();
-        sleeper.signal("CONT");
-        await_shared_by(&[&sleeper, &other]);
+        frozen.signal("CONT");
+        await_shared_by(&[&frozen, &other]);
     });
     scene.assert_promise_kept();
 }
@@ -58,12 +58,12 @@ fn a_stale_owners_batch_is_refused() {
     let (proxy, app) = scene.proxied();
     let stale = scene.settled(&app.set("database-timeout", 300));
 
-    // A batch is cut and on its way, but its transaction has not begun.
+    // A batch has been sent to a writer, but its transaction has not begun.
     proxy.set_trap(&["pg_advisory_xact_lock"], Fault::HoldRequest);
     scene.publish_round();
     proxy.await_trap();
     stale.signal("STOP");
-    let _heir = scene.settled(&scene.app);
+    let _successor = scene.settled(&scene.app);
 
     proxy.heal();
     stale.signal("CONT");

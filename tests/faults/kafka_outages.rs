@@ -1,8 +1,7 @@
-//! Brokers that go away or go silent. Each test has a cluster of its own.
+//! Brokers that go away or go silent. Each test has its cluster to itself.
 
 use crate::faults::scene::{PARTITIONS, Scene, await_retry};
-use crate::support::kafka::{Kafka, Node, Options, Version};
-use crate::support::wait;
+use crate::support::kafka::{Kafka, Node, OFFSETS_TOPIC, Version};
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
@@ -29,16 +28,16 @@ fn a_frozen_broker_is_given_up_on_and_found_again() {
     check_outage(Version::V3, Node::freeze, Node::thaw);
 }
 
-/// The outage begins with batches in hand: a lock holds them up until the broker is gone.
+/// The worker has fetched batches when the outage begins: a lock delays them until the broker is gone.
 fn check_outage(version: Version, begin: fn(&Node), end: fn(&Node)) {
     let kafka = Kafka::start(version);
     let scene = Scene::on_kafka(&kafka);
     let worker = scene.settled(&scene.app);
-    let mut stranger = scene.db.connect();
-    stranger.batch_execute("BEGIN; LOCK wallet.identity_sync_inbox").unwrap();
+    let mut lock_holder = scene.db.connect();
+    lock_holder.batch_execute("BEGIN; LOCK wallet.identity_sync_inbox").unwrap();
     scene.publish_round();
     begin(&kafka.nodes[0]);
-    drop(stranger);
+    drop(lock_holder);
 
     await_retry(&worker, "kafka", &kafka.brokers());
     worker.await_not_ready("Kafka");
@@ -51,10 +50,10 @@ fn check_outage(version: Version, begin: fn(&Node), end: fn(&Node)) {
 
 /// Every node is taken down in turn, so every leader and the coordinator must move.
 fn check_rolling(version: Version, bring_down: fn(&Node)) {
-    let kafka = Kafka::start_with(version, &Options { replicated: true, ..Options::default() });
+    let kafka = Kafka::replicated(version);
     let scene = Scene::on_kafka(&kafka);
     let _workers = [scene.app.spawn(), scene.settled(&scene.app)];
-    let topics = [&scene.users, &scene.companies, &scene.dlq, "__consumer_offsets"];
+    let topics = [&scene.users, &scene.companies, &scene.dlq, OFFSETS_TOPIC];
     for (id, node) in kafka.nodes.iter().enumerate() {
         scene.under_traffic(|| {
             bring_down(node);
@@ -65,7 +64,7 @@ fn check_rolling(version: Version, bring_down: fn(&Node)) {
         // With the node still down.
         scene.assert_promise_kept();
         node.start();
-        wait::until("the node to catch up", || topics.iter().all(|topic| kafka.is_in_sync(topic)));
+        kafka.await_in_sync(&topics);
     }
 }
 

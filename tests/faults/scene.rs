@@ -1,4 +1,4 @@
-//! A world that remembers what was published, and the promise that must hold when its faults end.
+//! A `World` that records what was published, and checks the result once a test's faults end.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -22,15 +22,15 @@ use crate::support::world::World;
 /// Of each of the two topics.
 pub const PARTITIONS: usize = 3;
 
-/// Keeps every update that brought neither a newer user nor a newer agency name.
-const WITNESS: &str = "
+/// Records every update that brought neither a newer user nor a newer company name.
+const NOTE_REPEATED_EFFECTS: &str = "
     CREATE TABLE repeated_effects (user_id uuid);
-    CREATE FUNCTION witness() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS
+    CREATE FUNCTION note_repeat() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS
         'BEGIN INSERT INTO public.repeated_effects VALUES (new.user_id); RETURN NULL; END';
-    CREATE TRIGGER witness AFTER UPDATE ON wallet.user_display_replicas FOR EACH ROW
+    CREATE TRIGGER note_repeat AFTER UPDATE ON wallet.user_display_replicas FOR EACH ROW
         WHEN ((new.identity_user_version, coalesce(new.identity_company_version, 0))
            <= (old.identity_user_version, coalesce(old.identity_company_version, 0)))
-        EXECUTE FUNCTION witness()";
+        EXECUTE FUNCTION note_repeat()";
 
 pub struct Scene<'a> {
     /// The worker's, with the least privileges that are documented.
@@ -58,7 +58,7 @@ impl<'a> Scene<'a> {
     pub fn of(mut world: World<'a>) -> Scene<'a> {
         let role = format!("worker_of_{}", world.db.name);
         world.db.execute(&security_page::create_role(&role));
-        world.db.execute(WITNESS);
+        world.db.execute(NOTE_REPEATED_EFFECTS);
         // kcat then goes on through the loss of a broker.
         world.kcat = world.kcat.with(&["-E"]);
         world.app = (world.app)
@@ -79,7 +79,7 @@ impl<'a> Scene<'a> {
         (proxy, app)
     }
 
-    /// Settings that reach this scene's database by another way.
+    /// Settings that reach this scene's database at other addresses.
     pub fn via(&self, hosts: &str, options: &str) -> App {
         self.app.set(
             "database-url",
@@ -100,7 +100,7 @@ impl<'a> Scene<'a> {
         worker
     }
 
-    /// Regulars change name and agency, newcomers register, and agencies are renamed; among them
+    /// Users change name and company, new ones register, and companies are renamed; among them
     /// are a redelivery, a stale version, and an invalid record on each topic.
     pub fn publish_round(&self) {
         let round = Id::from(self.rounds.fetch_add(1, Ordering::Relaxed)) + 1;

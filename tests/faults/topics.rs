@@ -54,7 +54,7 @@ fn records_deleted_past_the_position_are_reported_and_the_rest_applied() {
         let scene = Scene::on_kafka(Kafka::shared(version));
         scene.settled(&scene.app).stop();
         let position = scene.kafka.end_offsets(&scene.users)[0];
-        // Straight to Kafka, for these are beyond saving and the promise does not cover them.
+        // Not through the scene, which would expect them to be applied.
         let lost: Vec<Event> = (50..55).map(|id| user(id, 1)).collect();
         scene.kcat.with(&["-p", "0"]).produce(&scene.users, &lost);
         scene.publish_round();
@@ -91,7 +91,7 @@ fn a_topic_made_again_behind_a_frozen_workers_back_is_read_from_its_start() {
     for version in [Version::V3, Version::V4] {
         let scene = Scene::on_kafka(Kafka::shared(version));
         let worker = scene.app.set("kafka-session-timeout", 30).set("kafka-timeout", 30).spawn();
-        // No invalid record, which would put the `kafka` crate out of work.
+        // No invalid record, which would move the partition from the `kafka` crate to wire.
         scene.publish(&(1..=8).map(|id| user(id, 1)).collect::<Vec<_>>());
         scene.await_drained();
         worker.signal("STOP");

@@ -46,6 +46,13 @@ impl Instances {
         }
     }
 
+    /// Until all are ready and have their share, so that no rebalance is about to reopen a partition.
+    pub fn await_settled(&self) {
+        let is_settled =
+            |worker: &Worker| worker.metric("ready") * worker.metric("assigned_partitions") > 0.0;
+        wait::until("the instances to settle", || self.workers.iter().all(is_settled));
+    }
+
     pub fn signal_all(&self, name: &str) {
         self.workers.iter().for_each(|worker| worker.signal(name));
     }

@@ -62,6 +62,9 @@ impl<'a> System<'a> {
     pub fn play(&mut self, mut round: Round) -> Round {
         let System { history, instances, monitor, world, brokers, server, rng } = self;
         let (world, monitor) = (*world, &*monitor);
+        if round.is_long {
+            instances.await_settled();
+        }
         if let Some(fault) = round.kafka {
             brokers.prepare(fault, history, instances, monitor);
         }

@@ -17,7 +17,7 @@ use super::{process, wait};
 pub struct Consumer {
     child: Child,
     arrivals: Arc<Mutex<HashMap<String, Arrival>>>,
-    _reaper: AtExit,
+    _kill_at_exit: AtExit,
 }
 
 /// In milliseconds since 1970.
@@ -42,7 +42,7 @@ impl Consumer {
         }
         kcat.arg(topic).stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = process::spawn(&mut kcat);
-        let _reaper = AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string());
+        let _kill_at_exit = AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string());
 
         let arrivals = Arc::<Mutex<HashMap<_, _>>>::default();
         let (output, sink) = (BufReader::new(child.stdout.take().unwrap()), Arc::clone(&arrivals));
@@ -54,7 +54,7 @@ impl Consumer {
                 sink.lock().unwrap().entry(key.to_owned()).or_insert(arrival);
             }
         });
-        Consumer { child, arrivals, _reaper }
+        Consumer { child, arrivals, _kill_at_exit }
     }
 
     /// The first record of each key.

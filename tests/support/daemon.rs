@@ -15,7 +15,7 @@ use super::{process, wait};
 pub struct Daemon {
     child: Child,
     log: PathBuf,
-    _reaper: AtExit,
+    _kill_at_exit: AtExit,
 }
 
 impl Daemon {
@@ -24,8 +24,8 @@ impl Daemon {
         let output = File::create(&log).unwrap();
         command.stdin(Stdio::null()).stdout(output.try_clone().unwrap()).stderr(output);
         let child = process::spawn(command);
-        let _reaper = AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string());
-        Daemon { child, log, _reaper }
+        let _kill_at_exit = AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string());
+        Daemon { child, log, _kill_at_exit }
     }
 
     pub fn pid(&self) -> u32 {
@@ -60,7 +60,7 @@ impl Drop for Daemon {
 /// A temporary directory, which a server that runs as another user can enter.
 pub struct Scratch {
     directory: TempDir,
-    _sweeper: AtExit,
+    _delete_at_exit: AtExit,
 }
 
 impl Scratch {
@@ -68,8 +68,11 @@ impl Scratch {
         let directory = TempDir::with_prefix("identity-sync-").unwrap();
         fs::set_permissions(&directory, Permissions::from_mode(0o711)).unwrap();
         // The second try is for a dying server that was still writing during the first.
-        let sweep = r#"rm -rf "$0"; sleep 1; rm -rf "$0""#;
-        Scratch { _sweeper: AtExit::run(sweep, directory.path().to_str().unwrap()), directory }
+        let delete = r#"rm -rf "$0"; sleep 1; rm -rf "$0""#;
+        Scratch {
+            _delete_at_exit: AtExit::run(delete, directory.path().to_str().unwrap()),
+            directory,
+        }
     }
 
     pub fn path(&self) -> &Path {

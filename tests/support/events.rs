@@ -1,4 +1,4 @@
-//! Identity's events, as a test tells them: `user(1, 3).named("Ли Анна").agency(7)`.
+//! Identity's events, as a test writes them: `user(1, 3).named("Ли Анна").agency(7)`.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,7 +9,7 @@ use uuid::Uuid;
 pub const USERS_TOPIC: &str = "pin.identity.users.v1";
 pub const COMPANIES_TOPIC: &str = "pin.identity.companies.v1";
 
-/// In every user event, and never to be seen again.
+/// In every user event. The worker must never store or print them.
 pub const PHONE: &str = "+70005550199";
 pub const EMAIL: &str = "holder@example.test";
 
@@ -57,7 +57,7 @@ pub enum Body {
     Raw(Vec<u8>),
 }
 
-/// A user snapshot, named `User {id} v{version}`, with no agency.
+/// A user snapshot, named `User {id} v{version}`, with no company.
 pub fn user(id: Id, version: i64) -> Event {
     let name = format!("User {id} v{version}");
     event(Source::User, id, Body::User { version, name, agency: None })

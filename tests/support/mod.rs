@@ -1,6 +1,6 @@
-//! What the test binaries share: real servers, the built binary, and events to feed it.
+//! What the tests, the soak and the benchmark share: real servers, the built binary, and events to feed it.
 
-// Each test binary uses a part of this.
+// Each of them uses a part of this.
 #![allow(dead_code)]
 
 pub mod certs;

@@ -34,7 +34,7 @@ pub struct Postgres {
     home: TempDir,
     as_root: bool,
     server: Option<Child>,
-    _sweeper: AtExit,
+    _clean_up_at_exit: AtExit,
 }
 
 impl Postgres {
@@ -85,10 +85,11 @@ impl Postgres {
         let stop_and_delete = r#"pid=$0/data/postmaster.pid
             while [ -e "$pid" ] && kill -s QUIT "$(head -1 "$pid")"; do sleep 0.05; done
             rm -rf "$0""#;
-        let _sweeper = AtExit::run(stop_and_delete, home.path().to_str().unwrap());
+        let _clean_up_at_exit = AtExit::run(stop_and_delete, home.path().to_str().unwrap());
         let as_root = home.path().metadata().unwrap().uid() == 0;
-        let postgres = Postgres { port: free_port(), home, as_root, server: None, _sweeper };
-        postgres.hand_over(postgres.home.path());
+        let postgres =
+            Postgres { port: free_port(), home, as_root, server: None, _clean_up_at_exit };
+        postgres.give_to_owner(postgres.home.path());
         postgres
     }
 
@@ -103,7 +104,7 @@ impl Postgres {
         let path = self.home.path().join("data").join(name);
         fs::write(&path, contents).unwrap();
         fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
-        self.hand_over(&path);
+        self.give_to_owner(&path);
     }
 
     /// Returns once it takes connections, always on the same port.
@@ -136,7 +137,7 @@ impl Postgres {
         self.start();
     }
 
-    /// `kill -9` of every process, so that clients get no word.
+    /// `kill -9` of every process, so that clients are not told.
     pub fn kill(&mut self) {
         let pid = self.server.as_ref().expect("not started").id();
         signal(pid, "STOP");
@@ -188,7 +189,7 @@ impl Postgres {
         command
     }
 
-    fn hand_over(&self, path: &Path) {
+    fn give_to_owner(&self, path: &Path) {
         if self.as_root {
             chown(path, Some(NOBODY), Some(NOBODY)).unwrap();
         }
@@ -260,7 +261,7 @@ impl Database {
     pub fn dump(&self) -> String {
         let mut dump = Command::new(programs().join("pg_dump"));
         let dump = process::finish(dump.args(["--encoding=UTF8", &self.url]), b"").succeeded();
-        // Newer versions fence a dump with a random key.
+        // Newer versions put a random key on `\restrict` lines around the dump.
         dump.stdout.split_inclusive('\n').filter(|line| !line.contains("restrict ")).collect()
     }
 

@@ -28,7 +28,7 @@ pub fn until_eq<T: PartialEq<U> + Debug, U: Debug>(mut probe: impl FnMut() -> T,
     }
 }
 
-/// Probes ever less often, so that a long wait leaves the processor to what is waited for.
+/// Probes less and less often, so that a long wait takes little processor time.
 pub fn within<T>(limit: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {

@@ -105,8 +105,8 @@ impl App {
             ["stdout", "stderr"].map(|name| File::create(output.path().join(name)).unwrap());
         let mut command = self.command(&["run"]);
         let child = process::spawn(command.stdout(stdout.unwrap_or(log.into())).stderr(stderr));
-        let reaper = Some(AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string()));
-        Worker { child, reaper, output, address: String::new() }
+        let kill_at_exit = Some(AtExit::run(r#"kill -KILL "$0""#, &child.id().to_string()));
+        Worker { child, kill_at_exit, output, address: String::new() }
     }
 }
 
@@ -116,7 +116,7 @@ pub struct Worker {
     pub address: String,
     child: Child,
     /// Dropped once the child has been waited for: its id may then become someone else's.
-    reaper: Option<AtExit>,
+    kill_at_exit: Option<AtExit>,
     output: Scratch,
 }
 
@@ -221,7 +221,7 @@ impl Worker {
     pub fn is_running(&mut self) -> bool {
         let running = self.child.try_wait().unwrap().is_none();
         if !running {
-            self.reaper = None;
+            self.kill_at_exit = None;
         }
         running
     }
@@ -241,7 +241,7 @@ impl Worker {
     }
 
     pub fn kill(&mut self) {
-        self.reaper = None;
+        self.kill_at_exit = None;
         self.child.kill().unwrap();
         self.child.wait().unwrap();
     }

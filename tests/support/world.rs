@@ -110,7 +110,7 @@ impl<'a> World<'a> {
     #[track_caller]
     pub fn await_drained(&self) {
         for topic in [&self.users, &self.companies] {
-            // The ends are read anew, for a transaction's marker comes after its producer is done.
+            // The ends are read each time, because a transaction's marker comes after its producer is done.
             let lags = || {
                 let offsets = self.kafka.group_offsets(&self.group, topic);
                 let pairs = self.kafka.end_offsets(topic).into_iter().zip(offsets);
