@@ -130,6 +130,7 @@ fn assert_rewound(world: &World, worker: &Worker, new_records: Id) {
 
 mod slow {
     use super::*;
+    use crate::released::slow::RELEASE;
 
     #[test]
     #[ignore = "needs Kafka: run scripts/test --all"]
@@ -141,5 +142,12 @@ mod slow {
     #[ignore = "needs Kafka: run scripts/test --all"]
     fn a_restarted_worker_rewinds_on_kafka_4() {
         check_restarted(Version::V4, App::clone);
+    }
+
+    /// The release moves a position without storing its leader epoch.
+    #[test]
+    #[ignore = "needs Kafka and git: run scripts/test --all"]
+    fn a_position_last_moved_by_the_release_is_rewound_too() {
+        check_restarted(Version::V3, |app| app.using(&*RELEASE));
     }
 }
