@@ -36,13 +36,13 @@ impl Instances {
         self.workers[index].signal(match fault {
             InstanceFault::InstanceKill => "KILL",
             InstanceFault::InstanceFreeze => "STOP",
-            InstanceFault::InstanceRestart => "TERM",
+            InstanceFault::GracefulRestart => "TERM",
         });
         hold();
         match fault {
             InstanceFault::InstanceKill => self.replace(index, None),
             InstanceFault::InstanceFreeze => self.workers[index].signal("CONT"),
-            InstanceFault::InstanceRestart => self.replace(index, Some(0)),
+            InstanceFault::GracefulRestart => self.replace(index, Some(0)),
         }
     }
 

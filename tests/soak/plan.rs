@@ -14,7 +14,7 @@ const LONG_ROUND_INTERVAL: usize = 20;
 pub enum InstanceFault {
     InstanceKill,
     InstanceFreeze,
-    InstanceRestart,
+    GracefulRestart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -93,7 +93,7 @@ impl Round {
             (CommitReplyLost, 25),
         ];
         Round {
-            instance: pick(rng, &[(InstanceKill, 25), (InstanceRestart, 45)]),
+            instance: pick(rng, &[(InstanceKill, 25), (GracefulRestart, 45)]),
             postgres: pick(rng, &postgres),
             kafka: pick(rng, &[(LeaderMove, 60), (CoordinatorMove, 28), (Truncation, 10)]),
             duration: Duration::from_millis(rng.u64(100..900)),

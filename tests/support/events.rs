@@ -42,7 +42,7 @@ pub enum Body {
     User {
         version: i64,
         name: String,
-        agency: Option<Id>,
+        company: Option<Id>,
     },
     Company {
         version: i64,
@@ -60,7 +60,7 @@ pub enum Body {
 /// A user snapshot, named `User {id} v{version}`, with no company.
 pub fn user(id: Id, version: i64) -> Event {
     let name = format!("User {id} v{version}");
-    event(Source::User, id, Body::User { version, name, agency: None })
+    event(Source::User, id, Body::User { version, name, company: None })
 }
 
 /// A new user for each number. The id is one more, since all zeros is not a valid id.
@@ -109,9 +109,9 @@ impl Event {
         self
     }
 
-    pub fn agency(mut self, company: impl Into<Option<Id>>) -> Event {
-        let Body::User { agency, .. } = &mut self.body else { panic!("not a user") };
-        *agency = company.into();
+    pub fn agency(mut self, id: impl Into<Option<Id>>) -> Event {
+        let Body::User { company, .. } = &mut self.body else { panic!("not a user") };
+        *company = id.into();
         self
     }
 
@@ -140,8 +140,8 @@ impl Event {
             Body::Invalid => json!({"Version": 1}),
             Body::Other(event_type) => json!({"EventType": event_type}),
             Body::Company { version, name } => json!({"Version": version, "Name": name}),
-            Body::User { version, name, agency } => json!({
-                "Version": version, "Name": full_name(name), "CompanyId": agency.map(guid),
+            Body::User { version, name, company } => json!({
+                "Version": version, "Name": full_name(name), "CompanyId": company.map(guid),
                 "Phone": PHONE, "Email": EMAIL, "Type": "Agent", "Status": "Active",
             }),
         };

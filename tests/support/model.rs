@@ -62,9 +62,7 @@ impl Model {
             Body::Other(_) | Body::Tombstone => "ignored",
             Body::Invalid => "invalid",
             _ if event.message_id.clone().is_some_and(|id| !self.inbox.insert(id)) => "duplicate",
-            Body::User { version, name, agency: company } => {
-                self.user(event.id, *version, name, *company)
-            }
+            Body::User { version, name, company } => self.user(event.id, *version, name, *company),
             Body::Company { version, name } => self.company(event.id, *version, name),
         }
     }
