@@ -1,18 +1,22 @@
-//! `apply`: writes a file's records in order, in batches, as `run` does.
+//! `apply`: writes a file's records in batches, with the result of writing them in order.
 
-use std::io::{self, Write};
+use std::process::ExitCode;
+use std::thread;
 
 use anyhow::Context;
 use serde::Serialize;
 use serde_json::json;
+use uuid::Uuid;
 
 use super::output;
 use super::record_file::{Numbered, RecordFile};
 use crate::config::{ApplySettings, DatabaseSettings};
 use crate::decode::{Decoded, INVALID_PAYLOAD, Verdict};
-use crate::postgres::{Batch, Database};
 use crate::reconcile::counts::Counts;
-use crate::replica::Event;
+use crate::reconcile::ordered::{OrderedWriter, Outcomes};
+use crate::reconcile::parallel::THREADS;
+use crate::record::Source;
+use crate::replica::{Event, Rules};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,61 +37,105 @@ struct Totals {
     applied: Counts,
     ignored: u64,
     invalid: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    rejected: u64,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let database = args.database.database(1)?;
+struct Line {
+    number: u64,
+    content: Content,
+}
+
+enum Content {
+    Upsert(Source, Uuid),
+    Ignored,
+    Invalid,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let database = args.database.database(THREADS)?;
     let mut records = args.file.open()?.peekable();
     database.check_schema()?;
+
     let mut totals = Totals::default();
-    while records.peek().is_some() {
-        let well_formed = std::iter::from_fn(|| records.next_if(Result::is_ok)?.ok());
-        write(args, &database, well_formed.take(args.apply.batch_size), &mut totals)?;
-        records
-            .next_if(Result::is_err)
-            .transpose()
-            .context("stopped after applying the lines above it")?;
-    }
-    output::json(&totals)
+    let mut done = |lines, outcomes| totals.add(lines, outcomes, args.outcomes);
+    thread::scope(|scope| {
+        let rules = Rules::Consume(args.apply.company_names);
+        let mut writer = OrderedWriter::new(scope, &database, rules);
+        while records.peek().is_some_and(Result::is_ok) {
+            let well_formed = std::iter::from_fn(|| records.next_if(Result::is_ok)?.ok());
+            let (events, lines) = split(well_formed.take(args.apply.batch_size));
+            writer.write(events, lines, &mut done)?;
+        }
+        writer.finish(&mut done)
+    })?;
+    records.next().transpose().context("stopped after applying the lines above it")?;
+    output::json(&totals)?;
+    Ok(output::exit_status(totals.rejected > 0))
 }
 
-fn write(
-    args: &Args,
-    database: &Database,
-    records: impl Iterator<Item = Numbered>,
-    totals: &mut Totals,
-) -> anyhow::Result<()> {
-    // For each line, its outcome, or `None` if that is the database's to decide.
+/// Takes the events out of their lines, and reports what is wrong with any.
+fn split(records: impl Iterator<Item = Numbered>) -> (Vec<Event>, Vec<Line>) {
     let (mut events, mut lines) = (Vec::new(), Vec::new());
     for Numbered { line, decoded: Decoded { verdict, message_id, context } } in records {
         for change in &context.alterations {
-            writeln!(io::stderr(), "line {line}: warning: {change}")?;
+            output::warn(&format!("line {line}: warning: {change}"));
         }
-        let settled = match verdict {
+        let content = match verdict {
             Verdict::Upsert(snapshot) => {
+                let content = Content::Upsert(snapshot.source(), snapshot.key());
                 events.push(Event { message_id, snapshot });
-                None
+                content
             }
-            Verdict::Ignored(_) => {
-                totals.ignored += 1;
-                Some(json!("ignored"))
-            }
+            Verdict::Ignored(_) => Content::Ignored,
             Verdict::Invalid(reason) => {
-                writeln!(io::stderr(), "line {line}: {INVALID_PAYLOAD}: {reason}")?;
-                totals.invalid += 1;
-                Some(json!("invalid"))
+                output::warn(&format!("line {line}: {INVALID_PAYLOAD}: {reason}"));
+                Content::Invalid
             }
         };
-        lines.push((line, settled));
+        lines.push(Line { number: line, content });
     }
-    let outcomes = database.apply(&Batch::unpositioned(events, args.apply.company_names))?.outcomes;
-    totals.applied.add(&outcomes);
+    (events, lines)
+}
 
-    let mut outcomes = outcomes.into_iter();
-    for (line, settled) in lines.into_iter().filter(|_| args.outcomes) {
-        output::json(
-            &json!({ "line": line, "outcome": settled.unwrap_or_else(|| json!(outcomes.next())) }),
-        )?;
+impl Totals {
+    /// `outcomes` has one for each upsert among the lines.
+    fn add(&mut self, lines: Vec<Line>, outcomes: Outcomes, prints: bool) -> anyhow::Result<()> {
+        let mut outcomes = outcomes.into_iter();
+        for Line { number, content } in lines {
+            let outcome = match content {
+                Content::Ignored => {
+                    self.ignored += 1;
+                    json!("ignored")
+                }
+                Content::Invalid => {
+                    self.invalid += 1;
+                    json!("invalid")
+                }
+                Content::Upsert(source, key) => match outcomes
+                    .next()
+                    .context("an outcome is missing")?
+                {
+                    Ok(outcome) => {
+                        self.applied.add(&[outcome]);
+                        json!(outcome)
+                    }
+                    Err(reason) => {
+                        let who = source.label();
+                        output::warn(&format!("line {number}: {who} {key}: rejected: {reason}"));
+                        self.rejected += 1;
+                        json!("rejected")
+                    }
+                },
+            };
+            if prints {
+                output::json(&json!({ "line": number, "outcome": outcome }))?;
+            }
+        }
+        Ok(())
     }
-    Ok(())
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

@@ -4,6 +4,8 @@ mod apply;
 mod check;
 mod decode;
 mod dlq;
+mod explain;
+mod import;
 mod output;
 mod record_file;
 mod resync;
@@ -18,6 +20,7 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser};
+use uuid::Uuid;
 
 use crate::config::{self, BadSettings, DatabaseSettings, Settings};
 
@@ -51,12 +54,22 @@ enum Command {
     /// Compare the replica with both topics; exit 1 if it has drifted
     ///
     /// Reads the topics outside the consumer group and changes nothing. It shows ids, never names.
+    /// Before `migrate`, it rehearses a cut-over on the table of the group's present consumer.
     Verify(verify::Args),
-    /// Repair what `verify` finds, and fill in known agency names
+    /// Tell one user's or company's story: its records, what is stored, the cause and the next step
     ///
-    /// Never overwrites a newer version and leaves positions alone, so it is safe beside running
-    /// workers, and safe to interrupt.
+    /// Changes nothing, and shows a person's name as initials. Exits 1 if the finding is drift.
+    Explain(explain::Args),
+    /// Repair what `verify` finds, and fill in known company names
+    ///
+    /// Leaves positions alone, and lowers a version only with --accept-latest. It is safe beside
+    /// running workers, and safe to interrupt.
     Resync(resync::Args),
+    /// Load a CSV dump of identity, or with --dry-run compare the replica with one; needs no Kafka
+    ///
+    /// Rows are validated as events are, and never overwrite a newer version. It is safe beside
+    /// running workers, and safe to interrupt. A bad row is reported by its line, and the rest load.
+    Import(import::Args),
     /// Pass over the one record at which a partition is stuck
     ///
     /// The log, /readyz and `status` name that record. Leave the workers running. Its row stays out
@@ -76,7 +89,7 @@ pub fn main() -> ExitCode {
         Ok(status) => return status,
         Err(error) => error,
     };
-    // Whoever was reading, `head` perhaps, has all it wants.
+    // A closed pipe, as after `| head`, needs no message.
     if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != io::ErrorKind::BrokenPipe) {
         _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
     }
@@ -96,15 +109,15 @@ fn parse() -> Result<Command, BadSettings> {
 
 /// By default the help shows each variable's current value, secrets and all.
 fn interface() -> clap::Command {
-    fn discreet(command: clap::Command) -> clap::Command {
+    fn hide_values(command: clap::Command) -> clap::Command {
         command
             .mut_args(|argument| match argument.get_env() {
                 Some(_) => argument.hide_env_values(true),
                 None => argument,
             })
-            .mut_subcommands(discreet)
+            .mut_subcommands(hide_values)
     }
-    discreet(Command::command())
+    hide_values(Command::command())
 }
 
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
@@ -116,18 +129,29 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     }
     match command {
         Command::Check(args) => return check::run(&args, &unknown),
+        Command::Apply(args) => return apply::run(&args),
         Command::Verify(args) => return verify::run(&args),
+        Command::Explain(args) => return explain::run(&args),
+        Command::Resync(args) => return resync::run(&args),
+        Command::Import(args) => return import::run(&args),
         Command::Run(settings) => run::run(settings, &unknown)?,
         Command::Migrate(settings) => migrate(&settings)?,
         Command::Decode(args) => decode::run(&args)?,
-        Command::Apply(args) => apply::run(&args)?,
         Command::Status(args) => status::run(&args)?,
-        Command::Resync(args) => resync::run(&args)?,
         Command::Skip(args) => skip::run(&args)?,
         Command::Dlq(command) => dlq::run(&command)?,
         Command::Man { directory } => clap_mangen::generate_to(interface(), directory)?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn guid(text: &str) -> Result<Uuid, &'static str> {
+    crate::decode::parse_guid(text).ok_or("expected a GUID")
+}
+
+/// An error that ends the command with status 2.
+fn bad_usage(message: &'static str) -> anyhow::Error {
+    BadSettings::from(anyhow::anyhow!(message)).into()
 }
 
 fn migrate(settings: &DatabaseSettings) -> anyhow::Result<()> {

@@ -1,6 +1,7 @@
 //! Aligned tables for people and JSON for scripts.
 
 use std::io::{self, Write};
+use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -13,7 +14,8 @@ pub struct Format {
 }
 
 impl Format {
-    /// A report is a struct. For people, each of its lists becomes a table, and the rest a legend.
+    /// A report is a struct. For people, each of its lists becomes a table, and every other
+    /// field a line with its name.
     pub fn print(self, report: &impl Serialize) -> anyhow::Result<()> {
         if self.json {
             return json(report);
@@ -40,6 +42,15 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
 }
 
+/// A line on stderr about one record or row. The work goes on even if nobody reads it.
+pub fn warn(line: &str) {
+    _ = writeln!(io::stderr(), "{}", printable(line));
+}
+
+pub fn exit_status(has_found_a_fault: bool) -> ExitCode {
+    ExitCode::from(u8::from(has_found_a_fault))
+}
+
 /// Each row is a struct, whose fields name the columns.
 pub fn table(rows: &[impl Serialize]) -> anyhow::Result<()> {
     let rows = rows.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
@@ -48,12 +59,12 @@ pub fn table(rows: &[impl Serialize]) -> anyhow::Result<()> {
     align(&head.into_iter().chain(body).collect::<Vec<_>>())
 }
 
-/// Text from a record or a server must not steer the terminal.
+/// Escapes control and bidirectional characters, which a terminal would act on.
 pub fn printable(text: &str) -> String {
-    let steers =
+    let is_unsafe =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()
-        .map(|c| if steers(c) { c.escape_default().to_string() } else { c.to_string() })
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
         .collect()
 }
 

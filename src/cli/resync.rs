@@ -1,140 +1,114 @@
 //! `resync`: writes the latest snapshots over the rows that disagree with them.
 
-use std::collections::BTreeSet;
-use std::slice::Chunks;
+use std::io::{self, Write};
+use std::process::ExitCode;
 
 use serde::Serialize;
+use uuid::Uuid;
 
-use super::output::Format;
+use super::output::{self, Format};
 use crate::config::ToolSettings;
-use crate::postgres::{Batch, Database};
-use crate::reconcile::audit::{Audit, Comparison, Tally};
-use crate::reconcile::counts::Counts;
-use crate::reconcile::parallel;
-use crate::reconcile::progress;
-use crate::replica::audit::Finding;
-use crate::replica::{CompanyId, CompanyNames, Event, Rules, Snapshot, UserSnapshot};
-
-/// A company is as many rows as it has agents, and the workers wait while a batch is written.
-const COMPANIES_PER_BATCH: usize = 50;
+use crate::reconcile::comparison::{Comparison, Request};
+use crate::reconcile::parallel::THREADS;
+use crate::reconcile::repair::{self, Accept, Options, Rejected, Settled};
+use crate::reconcile::tally::Tally;
+use crate::record::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Count what would be repaired, and change nothing
     #[arg(long)]
     dry_run: bool,
+    /// Also settle each regressed user and company on its last record, lowering its guard
+    #[arg(long)]
+    accept_latest: bool,
+    /// Settle only this user, regressed or ahead, and repair nothing else
+    #[arg(long, value_name = "ID", value_parser = super::guid, requires = "accept_latest")]
+    user: Option<Uuid>,
+    /// Settle only this company, regressed or ahead, and repair nothing else
+    #[arg(long, value_name = "ID", value_parser = super::guid, requires = "accept_latest")]
+    #[arg(conflicts_with = "user")]
+    company: Option<Uuid>,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
     settings: ToolSettings,
 }
 
+/// The findings are as they were before the repair.
 #[derive(Serialize)]
 struct Report {
     dry_run: bool,
     missing: u64,
     behind: u64,
     different: u64,
+    regressed: u64,
+    ahead: u64,
+    dead_lettered: u64,
     names_withheld: u64,
     users_repaired: u64,
     companies_repaired: u64,
+    rejected: u64,
+    keys_settled: u64,
+    settled: Vec<Settled>,
 }
 
-/// The snapshots to write.
-#[derive(Default)]
-struct Repairs<'a> {
-    /// Users whose row is missing or older, which the workers' own rules will mend.
-    outdated: Vec<&'a UserSnapshot>,
-    /// Users whose row is wrong at the right version.
-    damaged: Vec<&'a UserSnapshot>,
-    misnamed: BTreeSet<CompanyId>,
-}
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let settings = &args.settings;
+    settings.topics.check()?;
+    let database = match args.dry_run {
+        true => settings.database.read_only_database(1)?,
+        false => settings.database.database(THREADS + 1)?,
+    };
+    let request = Request { only: args.user.or(args.company), ..Request::default() };
+    let mut comparison =
+        Comparison::with_topics(database, settings.kafka.cluster()?, settings, request)?;
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
-    let audit = Audit::read(&args.settings, |_| true)?;
-    let mut repairs = Repairs::default();
-    let Tally { missing, behind, different, names_withheld, .. } =
-        audit.walk(|comparison| repairs.note(&audit, comparison))?;
-    let mut report = Report {
+    let options = Options {
         dry_run: args.dry_run,
-        missing,
-        behind,
-        different,
-        names_withheld,
-        users_repaired: 0,
-        companies_repaired: 0,
+        batch_size: settings.apply.batch_size,
+        accept: match (args.user, args.company) {
+            (Some(id), _) => Accept::Only(Source::User, id),
+            (_, Some(id)) => Accept::Only(Source::Company, id),
+            _ if args.accept_latest => Accept::Regressed,
+            _ => Accept::None,
+        },
+        on_rejected: &|Rejected { source, key, reason, .. }| {
+            output::warn(&format!("{} {key}: rejected: {reason}", source.label()));
+        },
     };
-    if !args.dry_run {
-        report.companies_repaired = repairs.misnamed.len() as u64;
-        report.users_repaired = repairs.write(&audit, args.settings.apply.batch_size)?;
-    }
-    args.format.print(&report)
-}
+    let (mut tally, started_at) = (Tally::default(), comparison.started_at);
+    let repaired = repair::run(&mut comparison, &options, |user| tally.add(user, started_at))?;
 
-impl<'a> Repairs<'a> {
-    fn note(&mut self, audit: &'a Audit, comparison: &Comparison) {
-        let snapshot = || audit.users.get(&comparison.user).map(|latest| &latest.snapshot);
-        match comparison.own {
-            Finding::Missing | Finding::Behind(_) => self.outdated.extend(snapshot()),
-            Finding::Different(_) => self.damaged.extend(snapshot()),
-            _ => {}
-        }
-        if let Some((company, finding)) = comparison.company
-            && (finding.is_drift() || finding == Finding::NameWithheld)
-        {
-            self.misnamed.insert(company);
-        }
-    }
-
-    /// Returns how many users' rows changed.
-    fn write(mut self, audit: &Audit, batch_size: usize) -> anyhow::Result<u64> {
-        // Companies first, so that a repaired agent joins a company whose name is already right.
-        let mut ids = self.misnamed;
-        ids.extend(self.outdated.iter().chain(&self.damaged).filter_map(|user| user.company));
-        let companies: Vec<_> =
-            ids.iter().filter_map(|id| Some(&audit.companies.get(id)?.snapshot)).collect();
-        let database = &audit.database;
-        write(database, companies.chunks(COMPANIES_PER_BATCH), Snapshot::Company, Rules::Repair)?;
-
-        // Company by company, so that each name is looked up once.
-        self.outdated.sort_by_cached_key(|user| user.company);
-        let as_a_worker = Rules::Consume(CompanyNames::Remember);
-        Ok(write(database, self.damaged.chunks(batch_size), Snapshot::User, Rules::Repair)?
-            + write(database, self.outdated.chunks(batch_size), Snapshot::User, as_a_worker)?)
-    }
-}
-
-/// Returns how many snapshots changed something.
-fn write<T: Clone + Sync>(
-    database: &Database,
-    chunks: Chunks<'_, &T>,
-    wrap: fn(T) -> Snapshot,
-    rules: Rules,
-) -> anyhow::Result<u64> {
-    let progress = progress::bar("Repairing", chunks.clone().flatten().count() as u64);
-    let apply = |chunk: &[&T]| {
-        // Without message ids, so the inbox neither stops them nor learns of them.
-        let event = |&it: &&T| Event { message_id: None, snapshot: wrap(it.clone()) };
-        let applied = database.apply(&Batch {
-            events: chunk.iter().map(event).collect(),
-            rules,
-            step: None,
-        })?;
-        progress.inc(chunk.len() as u64);
-        anyhow::Ok(applied.outcomes)
+    args.format.print(&Report {
+        dry_run: args.dry_run,
+        missing: tally.missing,
+        behind: tally.behind,
+        different: tally.different,
+        regressed: tally.regressed,
+        ahead: tally.ahead,
+        dead_lettered: tally.dead_lettered,
+        names_withheld: tally.names_withheld,
+        users_repaired: repaired.users,
+        companies_repaired: repaired.companies,
+        rejected: repaired.rejected,
+        keys_settled: repaired.settled,
+        settled: repaired.first_settled,
+    })?;
+    let left = match options.accept {
+        Accept::None => tally.regressed + tally.ahead + tally.dead_lettered,
+        Accept::Regressed => tally.ahead + tally.dead_lettered,
+        Accept::Only(source, id) if repaired.settled == 0 => anyhow::bail!(
+            "{} {id} has nothing to settle on; `wallet-identity-sync explain {id}` says why",
+            source.label()
+        ),
+        Accept::Only(..) => 0,
     };
-    let mut counts = Counts::default();
-    if rules == Rules::Repair {
-        // These hold the lock alone. One at a time, they let the workers in between.
-        chunks
-            .into_iter()
-            .try_for_each(|chunk| apply(chunk).map(|outcomes| counts.add(&outcomes)))?;
-    } else {
-        parallel::run(
-            chunks.collect(),
-            |chunk, hand_in| apply(chunk).map(hand_in),
-            |outcomes| counts.add(&outcomes),
+    if left > 0 && !args.format.json {
+        writeln!(
+            io::stdout(),
+            "\nThis cannot repair {left} of the rows. `verify` lists them, and `explain ID` says what does."
         )?;
     }
-    Ok(counts.upserted)
+    Ok(output::exit_status(repaired.rejected > 0))
 }

@@ -1,11 +1,11 @@
 //! `skip`: moves a stuck partition past one record.
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::output::Format;
-use crate::config::{BadSettings, DatabaseSettings, KafkaSettings, MetadataSettings, Topics};
+use crate::config::{DatabaseSettings, KafkaSettings, MetadataSettings, Topics};
 use crate::decode::{self, Decoded, Verdict};
 use crate::kafka::{FetcherSetting, Scan};
 use crate::postgres::Error;
@@ -51,7 +51,7 @@ struct Report<'a> {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let Some(source) = args.topics.source_of(&args.topic) else {
         let rule = "TOPIC is neither WALLET_SYNC_USERS_TOPIC nor WALLET_SYNC_COMPANIES_TOPIC";
-        return Err(BadSettings::from(anyhow!(rule)).into());
+        return Err(super::bad_usage(rule));
     };
     let (database, cluster) = (args.database.database(1)?, args.kafka.cluster()?);
     database.check_schema()?;

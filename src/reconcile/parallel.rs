@@ -7,28 +7,26 @@ use crate::threads::lock;
 
 pub const THREADS: u32 = 4;
 
-/// Does `work` on each job. What that hands in reaches `collect` on the calling thread, in order for
-/// any one job. After an error no more jobs are begun.
-pub fn run<Job: Send, Output: Send>(
-    jobs: Vec<Job>,
-    work: impl Fn(Job, &mut dyn FnMut(Output)) -> anyhow::Result<()> + Sync,
-    collect: impl FnMut(Output),
-) -> anyhow::Result<()> {
-    let (jobs, failure) = (Mutex::new(jobs.into_iter()), Mutex::new(None));
-    let next_job = || lock(&jobs).next().filter(|_| lock(&failure).is_none());
-    let (sender, outputs) = crossbeam_channel::bounded(THREADS as usize);
-    thread::scope(|scope| {
-        for sender in std::iter::repeat_n(sender, THREADS as usize) {
-            let (next_job, work, failure) = (&next_job, &work, &failure);
+/// Does `work` on each job that `produce` hands in, while `produce` runs on the calling thread.
+/// After an error no more jobs are begun, and handing one in fails.
+pub fn run<Job: Send, Output>(
+    produce: impl FnOnce(&dyn Fn(Job) -> anyhow::Result<()>) -> anyhow::Result<Output>,
+    work: impl Fn(Job) -> anyhow::Result<()> + Sync,
+) -> anyhow::Result<Output> {
+    let failure = Mutex::new(None);
+    let (sender, jobs) = crossbeam_channel::bounded(0);
+    let produced = thread::scope(|scope| {
+        for jobs in std::iter::repeat_n(jobs, THREADS as usize) {
+            let (work, failure) = (&work, &failure);
             scope.spawn(move || {
-                while let Some(job) = next_job() {
-                    if let Err(error) = work(job, &mut |output| _ = sender.send(output)) {
+                for job in jobs.iter().take_while(|_| lock(failure).is_none()) {
+                    if let Err(error) = work(job) {
                         lock(failure).get_or_insert(error);
                     }
                 }
             });
         }
-        outputs.into_iter().for_each(collect);
+        produce(&move |job| sender.send(job).map_err(|_| anyhow::anyhow!("the work has stopped")))
     });
-    lock(&failure).take().map_or(Ok(()), Err)
+    lock(&failure).take().map_or(produced, Err)
 }

@@ -1,22 +1,34 @@
 //! The operator's tools, run against real servers beside a real worker.
 
+pub mod apply;
 pub mod check;
+pub mod cut_over;
+pub mod damage;
 pub mod dead_letters;
+pub mod explain;
+pub mod import;
 pub mod live_traffic;
 pub mod output;
+pub mod regressions;
+pub mod rejected;
+pub mod report;
 pub mod resync;
 pub mod status;
 pub mod verify;
+
+use std::sync::LazyLock;
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde_json::Value;
 
 use crate::support::events::{Event, Id, company, guid, user};
 use crate::support::kafka::Version;
 use crate::support::process::Finished;
 use crate::support::world::World;
-use serde_json::Value;
 
 const REPLICA: &str = "wallet.user_display_replicas";
 
-/// Two agents of one agency, and a partner.
+/// Two agents of one company, and a partner.
 fn history() -> Vec<Event> {
     vec![
         company(7, 1, "Север"),
@@ -26,6 +38,14 @@ fn history() -> Vec<Event> {
         user(2, 1).named("Петров Борис").agency(7),
         user(3, 2).named("Сидорова Вера"),
     ]
+}
+
+/// The events, said to have happened that long ago.
+fn minutes_ago(minutes: i64, events: Vec<Event>) -> Vec<Event> {
+    // Fixed, so that a redelivery made in another call has its original's time.
+    static NOW: LazyLock<DateTime<Utc>> = LazyLock::new(Utc::now);
+    let time = (*NOW - TimeDelta::minutes(minutes)).to_rfc3339();
+    events.into_iter().map(|event| event.header("OccurredAt", &time)).collect()
 }
 
 /// A world whose worker has consumed these events and stopped.

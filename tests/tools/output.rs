@@ -25,10 +25,18 @@ fn no_tool_prints_a_name_a_contact_or_a_password() {
     let world = synced(&[history(), vec![invalid(Source::User, 4)]].concat());
     corrupt(&world, 1, "display_name = 'Чужакова Анна'");
     let app = world.app.set("database-password", "hunter2");
-    let explain = format!("verify --user {}", guid(1));
-    for tool in
-        ["check", "status", "verify", &explain, "dlq list", "dlq redrive", "resync --dry-run"]
-    {
+    let (one_user, explain) =
+        (format!("verify --user {}", guid(1)), format!("explain {}", guid(1)));
+    for tool in [
+        "check",
+        "status",
+        "verify",
+        &one_user,
+        &explain,
+        "dlq list",
+        "dlq redrive",
+        "resync --dry-run",
+    ] {
         for format in ["", "--json"] {
             let finished = app.exec(&Vec::from_iter(format!("{tool} {format}").split_whitespace()));
             assert_ne!(finished.stdout, "", "{tool} {format}: {finished:?}");

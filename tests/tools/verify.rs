@@ -20,7 +20,6 @@ fn the_topics_fold_to_each_users_latest_snapshot() {
         user(1, 2).named("Поздняя Версия"),
         company(7, 1, "Поздняя версия"),
         user(3, 2).named("Та Же Версия"),
-        invalid(Source::User, 4),
         other(Source::User, 5, "pin.identity.user-blocked"),
         tombstone(Source::User, 2),
     ];
@@ -29,6 +28,10 @@ fn the_topics_fold_to_each_users_latest_snapshot() {
         world.publish_with(&["-z", "zstd"], &history());
         consume(&world, &noise);
         assert_no_drift(&world, json!({"users": 3, "ok": 3}));
+
+        consume(&world, &[invalid(Source::User, 4)]);
+        let expected = json!({"users": 4, "ok": 3, "dead_lettered": 1});
+        assert_eq!(counts(&tool(&world, &["verify"])), expected);
     }
 }
 
@@ -82,6 +85,31 @@ fn rows_whose_events_kafka_has_deleted_are_not_covered() {
     world.kafka.delete_records(&world.users, 0, 2);
     world.kafka.delete_records(&world.companies, 0, 2);
     assert_no_drift(&world, json!({"users": 3, "ok": 2, "not_covered": 1}));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn once_a_companys_events_have_expired_its_agents_are_held_to_the_remembered_name() {
+    let world = synced(&[history(), vec![company(8, 1, "Юг")]].concat());
+    consume(&world, &[user(4, 1).agency(8)]);
+    world.kafka.delete_records(&world.companies, 0, 3);
+    corrupt(&world, 1, "company_name = 'WRONG'");
+    let expected = json!({"users": 4, "ok": 2, "different": 1, "names_withheld": 1});
+    assert_eq!(counts(&tool(&world, &["verify"])), expected);
+    tool(&world, &["resync"]).succeeded();
+    assert_no_drift(&world, json!({"users": 4, "ok": 4}));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_wrong_remembered_name_is_drift_even_without_agents() {
+    let world = synced(&[history(), vec![company(8, 1, "Юг")]].concat());
+    world.db.execute("UPDATE wallet.identity_sync_companies SET name = 'WRONG'");
+    let report = tool(&world, &["verify"]);
+    let expected = json!({"users": 3, "ok": 3, "companies_drifted": 2});
+    assert_eq!((report.code, counts(&report)), (Some(1), expected));
+    assert_eq!(tool(&world, &["resync"]).succeeded().json()["companies_repaired"], 2);
+    assert_no_drift(&world, json!({"users": 3, "ok": 3}));
 }
 
 #[test]

@@ -1,0 +1,70 @@
+//! `verify --user`: one user's finding, upserts and row.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::Args;
+use crate::cli::explain::ShownRow;
+use crate::cli::output;
+use crate::reconcile::story::{Story, StoryRecord};
+use crate::reconcile::tally;
+use crate::replica::audit::{Column, Finding};
+use crate::replica::{CompanyId, MessageId, Snapshot, Version};
+
+#[derive(Serialize)]
+struct Report {
+    user_id: Uuid,
+    finding: &'static str,
+    field: Option<Column>,
+    events: Vec<ShownEvent>,
+    row: Option<ShownRow>,
+}
+
+#[derive(Serialize)]
+struct ShownEvent {
+    partition: i32,
+    offset: i64,
+    version: Version,
+    company_id: Option<CompanyId>,
+    /// As initials.
+    display_name: String,
+    message_id: Option<MessageId>,
+}
+
+pub fn run(args: &Args, user_id: Uuid) -> anyhow::Result<ExitCode> {
+    let Story { mut records, user, comparison, .. } = Story::read(&args.settings, user_id)?;
+    records.sort_by_key(|record| record.entry.place);
+    let finding = user.as_ref().map_or(Finding::NotCovered, |user| user.finding());
+    let is_unproven = user.as_ref().is_none_or(|user| {
+        user.has(Finding::NotCovered) || tally::is_overdue(user, comparison.started_at)
+    });
+    args.format.print(&Report {
+        user_id,
+        finding: finding.label(),
+        field: finding.column(),
+        events: records.into_iter().filter_map(show).collect(),
+        row: user.as_ref().and_then(ShownRow::of),
+    })?;
+    if finding.is_drift() && !args.format.json {
+        writeln!(
+            io::stdout(),
+            "\nThe row has drifted. `wallet-identity-sync explain {user_id}` says what mends it."
+        )?;
+    }
+    Ok(output::exit_status(finding.is_drift() || args.strict && is_unproven))
+}
+
+fn show(StoryRecord { entry, message_id, .. }: StoryRecord) -> Option<ShownEvent> {
+    let Some(Snapshot::User(user)) = entry.snapshot else { return None };
+    Some(ShownEvent {
+        partition: entry.place.partition,
+        offset: entry.place.offset,
+        version: user.version,
+        company_id: user.company,
+        display_name: user.display_name.to_string(),
+        message_id,
+    })
+}

@@ -1,0 +1,137 @@
+//! Reads both topics, outside the consumer group, as entries to compare.
+
+mod cursor;
+mod passed_over;
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+pub use cursor::Seen;
+use indicatif::ProgressBar;
+pub use passed_over::PassedOver;
+use serde::Serialize;
+use uuid::Uuid;
+
+use self::cursor::Cursor;
+use super::sorter::{Sorted, Sorter};
+use super::{parallel, progress};
+use crate::config::ToolSettings;
+use crate::decode::MetadataNames;
+use crate::kafka::{Cluster, Coordinator, Scan};
+use crate::postgres::reconcile::StoredPosition;
+use crate::record::{Source, TopicPartition};
+use crate::replica::audit::{Coverage, Entry};
+use crate::threads::lock;
+
+pub struct Topics {
+    cluster: Cluster,
+    names: MetadataNames,
+    cursors: Vec<Cursor>,
+}
+
+/// How far each partition has been applied to the table.
+pub enum Positions {
+    Stored(HashMap<TopicPartition, StoredPosition>),
+    /// Before a cut-over, the offsets that the old consumer has committed.
+    Group(HashMap<TopicPartition, i64>),
+}
+
+/// What was read of one partition.
+#[derive(Serialize)]
+pub struct PartitionRange {
+    pub topic: String,
+    pub partition: i32,
+    pub start: i64,
+    pub position: Option<i64>,
+    pub end: i64,
+}
+
+impl Positions {
+    pub fn of_group(cluster: &Cluster, settings: &ToolSettings) -> anyhow::Result<Positions> {
+        let mut partitions = Vec::new();
+        for source in Source::BOTH {
+            partitions.extend(cluster.topic(settings.topics.name(source))?.partitions());
+        }
+        let group = &settings.kafka.group;
+        Ok(Positions::Group(Coordinator::ask(cluster, group, |it| it.offsets(&partitions))?))
+    }
+}
+
+impl Topics {
+    /// Fixes where each partition ends.
+    pub fn open(
+        cluster: Cluster,
+        settings: &ToolSettings,
+        positions: &Positions,
+    ) -> anyhow::Result<Topics> {
+        let mut cursors = Vec::new();
+        for source in Source::BOTH {
+            let scans = Scan::of_topic(&cluster, settings.topics.name(source))?;
+            cursors.extend(scans.into_iter().map(|scan| Cursor::new(source, scan, positions)));
+        }
+        Ok(Topics { cluster, names: settings.metadata.names(), cursors })
+    }
+
+    /// Reads one topic to its end, and sorts the entries of the records that `keep` agrees to.
+    pub fn read(
+        &mut self,
+        source: Source,
+        keep: &(dyn Fn(&Seen) -> bool + Sync),
+    ) -> anyhow::Result<Sorted> {
+        let mut cursors: Vec<_> =
+            self.cursors.iter_mut().filter(|it| it.source == source).collect();
+        let length = cursors.iter().map(|cursor| cursor.scan.length()).sum();
+        let (progress, sorter) = (progress::bar("Reading the topics", length), Sorter::new()?);
+        let read = |cursor: &mut Cursor| {
+            let mut writer = sorter.writer();
+            while let Some(seen) = cursor.next(&self.names, &progress)? {
+                if keep(&seen)
+                    && let Some(entry) = seen.into_entry()
+                {
+                    writer.push(entry)?;
+                }
+            }
+            writer.flush()
+        };
+        parallel::run(|hand_in| cursors.drain(..).try_for_each(hand_in), read)?;
+        sorter.finish()
+    }
+
+    /// The entries that have been published to one topic since it was last read.
+    pub fn read_new(&mut self, source: Source) -> anyhow::Result<Vec<Entry>> {
+        let (entries, progress) = (Mutex::new(Vec::new()), ProgressBar::hidden());
+        let read = |cursor: &mut Cursor| {
+            cursor.extend(&self.cluster)?;
+            while let Some(seen) = cursor.next(&self.names, &progress)? {
+                lock(&entries).extend(seen.into_entry());
+            }
+            Ok(())
+        };
+        let mut cursors = self.cursors.iter_mut().filter(|cursor| cursor.source == source);
+        parallel::run(|hand_in| cursors.try_for_each(hand_in), read)?;
+        Ok(std::mem::take(&mut *lock(&entries)))
+    }
+
+    pub fn coverage(&self, source: Source) -> Coverage {
+        self.of(source).map(|cursor| cursor.coverage).fold(Coverage::default(), Coverage::join)
+    }
+
+    /// The topic's name and id.
+    pub fn identity(&self, source: Source) -> Option<(&str, Uuid)> {
+        let scan = &self.of(source).next()?.scan;
+        Some((&scan.partition.topic, scan.reader.topic_id()))
+    }
+
+    pub fn ranges(&self) -> Vec<PartitionRange> {
+        self.cursors.iter().map(Cursor::range).collect()
+    }
+
+    pub fn passed_over(&self) -> Vec<PassedOver> {
+        let of_topic = |source| passed_over::total(source, self.of(source).map(|it| &it.reasons));
+        Source::BOTH.into_iter().flat_map(of_topic).collect()
+    }
+
+    fn of(&self, source: Source) -> impl Iterator<Item = &Cursor> {
+        self.cursors.iter().filter(move |cursor| cursor.source == source)
+    }
+}

@@ -1,0 +1,36 @@
+//! `apply` writes several batches at once, and must still equal the file's order.
+
+use fastrand::Rng;
+
+use crate::support::events::{Event, company, user};
+use crate::support::model::{CompanyNames, Model};
+use crate::support::worker::migrated;
+
+/// Mostly new users, so that batches can overlap, in companies small enough to be left empty.
+fn history(rng: &mut Rng) -> Vec<Event> {
+    let mut events: Vec<Event> = Vec::new();
+    for step in 1..400 {
+        let (company_id, version) = (1000 + rng.u128(..60), step as i64);
+        events.push(match rng.u8(..20) {
+            0 | 1 => company(company_id, version, &format!("v{version}")),
+            2 if !events.is_empty() => {
+                user(step, 1).message(events[events.len() - 1].message_id.as_ref().unwrap())
+            }
+            3..=8 => user(rng.u128(1..=step), version).agency(rng.bool().then_some(company_id)),
+            _ => user(step, version).agency(company_id),
+        });
+    }
+    events
+}
+
+#[test]
+fn overlapping_batches_leave_the_rows_and_outcomes_of_one_record_at_a_time() {
+    for seed in 0..3 {
+        let (app, db) = migrated();
+        let (events, mut model) =
+            (history(&mut Rng::with_seed(seed)), Model::new(CompanyNames::Siblings));
+        let outcomes: Vec<_> = events.iter().map(|event| model.apply(event)).collect();
+        assert_eq!(app.set("batch-size", seed + 1).apply(&events), outcomes, "seed {seed}");
+        assert_eq!(db.rows(), model.rows(), "seed {seed}");
+    }
+}
