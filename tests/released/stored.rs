@@ -88,8 +88,9 @@ fn the_tools_open_what_the_release_stored() {
         }
     }
     let redriven = json(&["dlq", "redrive"]).json();
-    assert_eq!(redriven["letters"], 4);
-    assert!(redriven["unreadable"].as_u64().unwrap() <= 1, "{redriven}");
+    // The wrapped id now decodes, to an old version; the omitted record is read from its topic.
+    let counts = ["letters", "stale", "still_invalid", "unreadable"].map(|key| &redriven[key]);
+    assert_eq!(counts, [4, 1, 3, 0], "{redriven}");
 }
 
 #[test]
