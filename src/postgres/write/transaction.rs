@@ -10,7 +10,7 @@ use postgres::types::Type;
 use super::{Database, Error};
 
 /// "walletid" in ASCII.
-const LOCK_KEY: i64 = 0x7761_6c6c_6574_6964;
+pub const LOCK_KEY: i64 = 0x7761_6c6c_6574_6964;
 
 /// A conflict means that another writer committed, so a few more tries settle it.
 const CONFLICT_ATTEMPTS: usize = 5;

@@ -1,104 +1,21 @@
-//! `check`: tries everything that `run` will need, and changes nothing.
+//! What `check` asks of Kafka.
 
 use std::collections::BTreeMap;
-use std::process::ExitCode;
 
 use anyhow::ensure;
 use indicatif::ProgressBar;
-use serde::Serialize;
 
-use super::output::Format;
-use crate::config::{Settings, otel};
+use super::{Finding, Report, Status, passed};
+use crate::config::Settings;
 use crate::decode::{self, Verdict};
-use crate::kafka::Scan;
-use crate::kafka::{Cluster, Coordinator};
-use crate::postgres::Database;
+use crate::kafka::{Cluster, Coordinator, Scan};
 use crate::record::{Source, TopicPartition};
 
 /// How many of each partition's newest offsets are decoded.
 const SAMPLE: i64 = 20;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    format: Format,
-    #[command(flatten)]
-    settings: Settings,
-}
-
-#[derive(Serialize)]
-struct Report {
-    ok: bool,
-    checks: Vec<Check>,
-}
-
-#[derive(Serialize)]
-struct Check {
-    name: String,
-    status: Status,
-    /// For a failure, the remedy too.
-    detail: String,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Status {
-    Ok,
-    Warn,
-    Failed,
-}
-
-struct Finding(Status, String);
-
-pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode> {
-    let settings = &args.settings;
-    settings.topics.check()?;
-    let (database, cluster) = (settings.database.database(1)?, settings.kafka.cluster()?);
-    let otel = otel::from_environment()?;
-
-    let mut report = Report { ok: true, checks: Vec::new() };
-    report.check("settings", || match unknown_variables {
-        [] => passed("valid"),
-        names => {
-            Ok(Finding(Status::Warn, format!("no such setting: {}; see --help", names.join(", "))))
-        }
-    });
-    for warning in otel.warnings {
-        report.check("traces", || Ok(Finding(Status::Warn, warning)));
-    }
-    report.check_postgres(&database);
-    report.check_kafka(settings, &cluster);
-    args.format.print(&report)?;
-    Ok(ExitCode::from(u8::from(!report.ok)))
-}
-
 impl Report {
-    /// Returns whether the checks that depend on this one are worth trying.
-    fn check(
-        &mut self,
-        name: impl Into<String>,
-        check: impl FnOnce() -> anyhow::Result<Finding>,
-    ) -> bool {
-        let Finding(status, detail) =
-            check().unwrap_or_else(|error| Finding(Status::Failed, format!("{error:#}")));
-        self.checks.push(Check { name: name.into(), status, detail });
-        self.ok &= status != Status::Failed;
-        status != Status::Failed
-    }
-
-    fn check_postgres(&mut self, database: &Database) {
-        if !self.check("postgres", || passed(database.describe()?)) {
-            return;
-        }
-        self.check("schema", || passed(database.check_schema().map(|()| "up to date")?));
-        self.check("grants", || {
-            let missing = database.missing_grants()?;
-            ensure!(missing.is_empty(), "the role needs GRANT {}", missing.join("; GRANT "));
-            passed("sufficient")
-        });
-    }
-
-    fn check_kafka(&mut self, settings: &Settings, cluster: &Cluster) {
+    pub(super) fn check_kafka(&mut self, settings: &Settings, cluster: &Cluster) {
         if !self.check("kafka", || passed(format!("connected to {}", cluster.reach()?))) {
             return;
         }
@@ -173,8 +90,4 @@ fn sample(
         ));
     }
     passed(detail)
-}
-
-fn passed(detail: impl Into<String>) -> anyhow::Result<Finding> {
-    Ok(Finding(Status::Ok, detail.into()))
 }
