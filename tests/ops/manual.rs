@@ -1,22 +1,67 @@
 //! The docs and the example settings, held to the binary.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
 
 use uuid::Uuid;
 
-use crate::ops::{names_in, read};
+use crate::ops::{CHECKOUT, names_in, read};
 use crate::support::events::{company, guid, user};
 use crate::support::kafka::Version;
 use crate::support::worker::{App, migrated};
 use crate::support::world::World;
 
+fn pages() -> Vec<String> {
+    let mut pages = vec!["README.md".to_owned()];
+    for entry in fs::read_dir(format!("{CHECKOUT}/docs")).unwrap() {
+        pages.push(format!("docs/{}", entry.unwrap().file_name().display()));
+    }
+    pages.retain(|page| page.ends_with(".md"));
+    pages
+}
+
 #[test]
-fn every_variable_in_the_example_settings_and_the_runbook_exists() {
+fn every_link_leads_to_a_file_and_a_heading() {
+    let anchor_of = |line: &str| {
+        let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase();
+        Some(title.replace(' ', "-").replace(|c: char| !c.is_alphanumeric() && c != '-', ""))
+    };
+    let mut broken = Vec::new();
+    for page in pages() {
+        for rest in read(&page).split("](").skip(1).filter(|rest| !rest.starts_with("http")) {
+            let link = rest.split(')').next().unwrap();
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let mut target = Path::new(CHECKOUT).join(&page);
+            if !file.is_empty() {
+                target.set_file_name(file);
+            }
+            let text = fs::read_to_string(&target).unwrap_or_default();
+            let has_heading = text.lines().filter_map(anchor_of).any(|it| it == anchor);
+            if !target.exists() || !anchor.is_empty() && !has_heading {
+                broken.push(format!("{page}: {link}"));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+}
+
+#[test]
+fn the_two_example_dumps_import() {
+    let (app, database) = migrated();
+    let page = read("docs/tools.md");
+    for (flag, block) in ["--users", "--companies"].into_iter().zip(page.split("```csv").skip(1)) {
+        app.feed(&["import", flag, "-"], block.split("```").next().unwrap()).succeeded();
+    }
+    let [row] = &database.rows()[..] else { panic!("not one row") };
+    assert_eq!(row.company_name.as_deref(), Some("Север"));
+}
+
+#[test]
+fn every_variable_in_the_example_settings_and_the_manual_exists() {
     let help = App::new().exec(&["run", "--help"]).succeeded().stdout;
     let known: BTreeSet<_> = names_in(&help, "WALLET_SYNC_").collect();
-    let text = ["systemd/settings.env", "docs/runbook.md", "docs/monitoring.md", "docs/records.md"]
-        .map(read)
-        .concat();
+    let text = read("systemd/settings.env") + &String::from_iter(pages().iter().map(|it| read(it)));
     let named: BTreeSet<_> = names_in(&text, "WALLET_SYNC_").collect();
     assert!(named.contains("WALLET_SYNC_DATABASE_URL"));
     assert_eq!(&named - &known, BTreeSet::new());
@@ -38,7 +83,9 @@ fn the_page_of_settings_has_every_variable_with_its_default() {
         Some((name.to_owned(), default.map(String::from)))
     };
     let page = read("docs/settings.md");
-    assert_eq!(page.lines().filter_map(name_and_default).collect::<BTreeSet<_>>(), known);
+    let mut documented: Vec<_> = page.lines().filter_map(name_and_default).collect();
+    documented.sort();
+    assert_eq!(documented, Vec::from_iter(known));
 }
 
 #[test]
