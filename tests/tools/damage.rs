@@ -1,25 +1,30 @@
 //! Seeded histories, damaged in every way that `verify` has a finding for.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use serde_json::Value;
 
 use crate::support::events::{Event, Id, Source, company, guid, invalid, other, tombstone, user};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
 use crate::support::world::World;
-use crate::tools::{REPLICA, consume, dump, minutes_ago, tool};
+use crate::tools::{ABSURD, REPLICA, consume, minutes_ago, tool};
 
 const USERS: Id = 120;
 const FIRST_COMPANY: Id = 1001;
 const COMPANIES: Id = 6;
 const PARTITIONS: usize = 2;
 
+/// Findings by user id.
+type Findings = BTreeMap<String, String>;
+
 /// Each with the finding that it must get while the topics hold everything.
-const EDITS: [(&str, &str); 10] = [
+const EDITS: [(&str, &str); 11] = [
     ("display_name = 'Чужое Имя'", "different"),
     ("display_name = display_name || ' '", "different"),
     ("company_id = NULL", "different"),
+    ("company_id = gen_random_uuid()", "different"),
     ("company_name = 'WRONG'", "different"),
     ("company_name = NULL", "different"),
     ("identity_user_version = identity_user_version - 1", "behind"),
@@ -28,6 +33,80 @@ const EDITS: [(&str, &str); 10] = [
     ("identity_user_version = 99", "ahead"),
     ("identity_company_version = 99", "ahead"),
 ];
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn with_every_record_each_damaged_row_gets_its_finding_and_no_other_row_gets_one() {
+    (0..2).for_each(check_with_every_record);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn with_expired_records_no_damaged_row_is_ok_and_no_sound_row_is_drift() {
+    (2..4).for_each(check_with_expired_records);
+}
+
+mod slow {
+    #[test]
+    #[ignore = "many seeds: run scripts/test --all"]
+    fn both_hold_for_more_seeds() {
+        for seed in 4..14 {
+            super::check_with_every_record(seed);
+            super::check_with_expired_records(seed);
+        }
+    }
+}
+
+fn check_with_every_record(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let world = sound_world(&mut rng, mode(seed), false);
+    let report = verify(&world);
+    assert_eq!(report["ok"], USERS as u64, "seed {seed}: {report}");
+
+    let mut damaged = damage(&world, &mut rng, mode(seed));
+    world.db.execute(&format!(
+        "UPDATE wallet.identity_sync_companies SET name = 'WRONG' WHERE company_id = '{}'",
+        guid(FIRST_COMPANY + 1)
+    ));
+    let report = verify(&world);
+    assert_eq!(report["ok"], USERS as usize + 1 - damaged.len(), "seed {seed}");
+    assert_eq!(report["companies_drifted"], 2, "seed {seed}");
+    damaged.retain(|_, finding| finding != "name_withheld");
+    assert_eq!(drift(&report), damaged, "seed {seed}");
+}
+
+fn check_with_expired_records(seed: u64) {
+    let mut rng = Rng::with_seed(seed);
+    let world = sound_world(&mut rng, mode(seed), true);
+    let report = verify(&world);
+    assert_eq!(drift(&report), Findings::new(), "seed {seed}");
+    assert_eq!(report["companies_drifted"], 0, "seed {seed}");
+
+    let damaged = damage(&world, &mut rng, mode(seed));
+    let report = verify(&world);
+    let found = drift(&report);
+    assert!(found.keys().all(|id| damaged.contains_key(id)), "seed {seed}: {found:?}");
+    // A company's remembered name outlasts its records, and the newer users' records are there.
+    let misnamed: Vec<String> = world
+        .db
+        .column(&format!("SELECT user_id::text FROM {REPLICA} WHERE company_name = 'WRONG'"));
+    for (id, finding) in &damaged {
+        let is_covered = *id > guid(USERS / 2) || misnamed.contains(id);
+        if is_covered && finding != "ahead" && finding != "name_withheld" {
+            assert_eq!(found.get(id), Some(finding), "seed {seed}: {id}");
+        }
+    }
+
+    // Only a count tells who is `ok`, so remove the damaged rows: it must not fall.
+    let ids = Vec::from_iter(damaged.into_keys()).join(",");
+    world.db.execute(&format!("DELETE FROM {REPLICA} WHERE user_id = ANY ('{{{ids}}}')"));
+    assert_ne!(report["ok"], 0);
+    assert_eq!(verify(&world)["ok"], report["ok"], "seed {seed}");
+}
+
+fn mode(seed: u64) -> &'static str {
+    ["siblings", "remember"][seed as usize % 2]
+}
 
 /// Upserts in order, then late and repeated ones, and records that change nothing.
 fn history(rng: &mut Rng, ids: impl Iterator<Item = Id>, source: Source) -> [Vec<Event>; 2] {
@@ -54,9 +133,9 @@ fn history(rng: &mut Rng, ids: impl Iterator<Item = Id>, source: Source) -> [Vec
 
 /// A replica that is right. With `expires`, Kafka has since deleted the older half of the users'
 /// upserts and all the companies'.
-fn sound_world(rng: &mut Rng, expires: bool) -> World<'static> {
+fn sound_world(rng: &mut Rng, mode: &str, expires: bool) -> World<'static> {
     let mut world = World::on(Kafka::shared(Version::V3), Postgres::shared(), PARTITIONS);
-    world.app = world.app.set("company-names", "remember");
+    world.app = world.app.set("company-names", mode);
     let [companies, company_noise] =
         history(rng, FIRST_COMPANY..FIRST_COMPANY + COMPANIES, Source::Company);
     let [old, old_noise] = history(rng, 1..=USERS / 2, Source::User);
@@ -78,82 +157,59 @@ fn sound_world(rng: &mut Rng, expires: bool) -> World<'static> {
     world
 }
 
-/// Returns each damaged user with its finding.
-fn damage(world: &World, rng: &mut Rng) -> BTreeMap<Id, &'static str> {
+/// Returns each damaged user's finding. The first company regresses, and all its agents with it.
+fn damage(world: &World, rng: &mut Rng, mode: &str) -> Findings {
     let mut users = Vec::from_iter(1..=USERS);
     rng.shuffle(&mut users);
-    let (mut damaged, mut statements, mut events) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut damaged = Findings::new();
+    let mut victim = |finding: &str| {
+        let id = users.pop().unwrap();
+        damaged.insert(guid(id), finding.to_owned());
+        id
+    };
+    let nameless = (
+        "company_name = NULL, identity_company_version = NULL",
+        if mode == "siblings" { "name_withheld" } else { "behind" },
+    );
+    let mut statements = Vec::new();
+    let mut absurd = vec![company(FIRST_COMPANY, ABSURD, "Старое")];
+    let mut latest = vec![company(FIRST_COMPANY, 4, "Новое")];
     for _ in 0..4 {
-        let mut victim = |finding| {
-            let id = users.pop().unwrap();
-            damaged.insert(id, finding);
-            id
-        };
-        for (edit, finding) in EDITS {
+        for (edit, finding) in EDITS.into_iter().chain([nameless]) {
             let id = guid(victim(finding));
             statements.push(format!("UPDATE {REPLICA} SET {edit} WHERE user_id = '{id}'"));
         }
         let id = guid(victim("missing"));
         statements.push(format!("DELETE FROM {REPLICA} WHERE user_id = '{id}'"));
-        events.push(invalid(Source::User, victim("dead_lettered")));
-        events.push(user(victim("regressed"), 1).named(""));
+        latest.push(invalid(Source::User, victim("dead_lettered")));
+        // As after a restore of identity, and as after an absurd version.
+        latest.push(user(victim("regressed"), 1).named(""));
+        let frozen = victim("regressed");
+        absurd.push(user(frozen, ABSURD));
+        latest.push(user(frozen, 4).named(""));
     }
-    consume(world, &events);
+    consume(world, &[minutes_ago(10, absurd), latest].concat());
+
     let stranger = guid(USERS + 1);
     statements.push(format!(
         "INSERT INTO {REPLICA} VALUES ('{stranger}', 'Никто', NULL, NULL, 1, NULL, now(), now())"
     ));
-    damaged.insert(USERS + 1, "ahead");
+    damaged.insert(stranger, "ahead".to_owned());
     world.db.execute(&statements.join(";"));
+    let agents =
+        format!("SELECT user_id::text FROM {REPLICA} WHERE company_id = '{}'", guid(FIRST_COMPANY));
+    for agent in world.db.column(&agents) {
+        damaged.insert(agent, "regressed".to_owned());
+    }
     damaged
 }
 
-fn drift(world: &World) -> (BTreeMap<String, String>, u64) {
-    let report = tool(world, &["verify", "--limit", "1000"]).json();
-    assert_eq!(report["companies_drifted"], 0, "{report}");
-    let line = |it: &serde_json::Value| {
-        (it["user_id"].as_str().unwrap().to_owned(), it["kind"].as_str().unwrap().to_owned())
-    };
-    (report["drift"].as_array().unwrap().iter().map(line).collect(), report["ok"].as_u64().unwrap())
+fn verify(world: &World) -> Value {
+    tool(world, &["verify", "--limit", "1000"]).json()
 }
 
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn with_every_record_each_damaged_row_gets_its_finding_and_no_other_row_gets_one() {
-    for seed in 0..2 {
-        let mut rng = Rng::with_seed(seed);
-        let world = sound_world(&mut rng, false);
-        assert_eq!(drift(&world), (BTreeMap::new(), USERS as u64), "seed {seed}");
-
-        let damaged = damage(&world, &mut rng);
-        let expected = damaged.iter().map(|(id, kind)| (guid(*id), kind.to_string())).collect();
-        let sound = USERS as u64 + 1 - damaged.len() as u64;
-        assert_eq!(drift(&world), (expected, sound), "seed {seed}");
-    }
-}
-
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn with_expired_records_no_damaged_row_is_ok_and_no_sound_row_is_drift() {
-    for seed in 2..4 {
-        let mut rng = Rng::with_seed(seed);
-        let world = sound_world(&mut rng, true);
-        assert_eq!(drift(&world).0, BTreeMap::new(), "seed {seed}");
-
-        let (before, damaged) = (dump(&world, REPLICA), damage(&world, &mut rng));
-        assert_ne!(dump(&world, REPLICA), before);
-        let (found, ok) = drift(&world);
-        let damaged_ids: BTreeSet<_> = damaged.keys().map(|id| guid(*id)).collect();
-        assert!(found.keys().all(|id| damaged_ids.contains(id)), "seed {seed}: {found:?}");
-
-        // Only counts tell who is `ok`, so remove the damaged rows: the count must not fall.
-        let ids = Vec::from_iter(damaged_ids).join(",");
-        world.db.execute(&format!("DELETE FROM {REPLICA} WHERE user_id = ANY ('{{{ids}}}')"));
-        assert!(ok > 0);
-        assert_eq!(drift(&world).1, ok, "seed {seed}");
-
-        for (id, kind) in damaged.range(USERS / 2 + 1..=USERS).filter(|(_, it)| **it != "ahead") {
-            assert_eq!(found.get(&guid(*id)).map(String::as_str), Some(*kind), "seed {seed}: {id}");
-        }
-    }
+fn drift(report: &Value) -> Findings {
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let lines = report["drift"].as_array().unwrap().iter();
+    lines.map(|line| (text(&line["user_id"]), text(&line["kind"]))).collect()
 }

@@ -27,6 +27,8 @@ use crate::support::process::Finished;
 use crate::support::world::World;
 
 const REPLICA: &str = "wallet.user_display_replicas";
+/// A version that no later event can pass.
+const ABSURD: i64 = 9_000_000_000_000_000_000;
 
 /// Two agents of one company, and a partner.
 fn history() -> Vec<Event> {

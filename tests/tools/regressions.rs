@@ -5,9 +5,9 @@ use serde_json::json;
 use crate::support::events::{Event, company, guid, user};
 use crate::support::postgres::row;
 use crate::support::world::World;
-use crate::tools::{REPLICA, consume, corrupt, counts, delete, dump, minutes_ago, synced, tool};
-
-const ABSURD: i64 = 9_000_000_000_000_000_000;
+use crate::tools::{
+    ABSURD, REPLICA, consume, corrupt, counts, delete, dump, minutes_ago, synced, tool,
+};
 
 /// User 1 and company 7 are each frozen by an absurd version. User 2 is an agent of that company.
 fn frozen_history() -> Vec<Event> {
