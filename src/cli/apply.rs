@@ -112,12 +112,9 @@ impl Totals {
                     self.invalid += 1;
                     json!("invalid")
                 }
-                Content::Upsert(source, key) => match outcomes
-                    .next()
-                    .context("an outcome is missing")?
-                {
+                Content::Upsert(source, key) => match outcomes.next().context("no outcome")? {
                     Ok(outcome) => {
-                        self.applied.add(&[outcome]);
+                        self.applied.add(outcome);
                         json!(outcome)
                     }
                     Err(reason) => {

@@ -66,6 +66,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.users.is_none() && args.companies.is_none() {
         return Err(super::bad_usage("give --users FILE, --companies FILE, or both"));
     }
+    if args.users.as_deref() == Some(Path::new("-")) && args.users == args.companies {
+        return Err(super::bad_usage("only one dump can come from stdin; import each in turn"));
+    }
     let database = match args.dry_run {
         true => args.database.read_only_database(1)?,
         false => args.database.database(THREADS + 1)?,

@@ -13,14 +13,12 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn add(&mut self, outcomes: &[Outcome]) {
-        for outcome in outcomes {
-            *match outcome {
-                Outcome::Upserted => &mut self.upserted,
-                Outcome::Stale => &mut self.stale,
-                Outcome::Duplicate => &mut self.duplicate,
-                Outcome::NoRows => &mut self.no_rows,
-            } += 1;
+    pub fn add(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Upserted => self.upserted += 1,
+            Outcome::Stale => self.stale += 1,
+            Outcome::Duplicate => self.duplicate += 1,
+            Outcome::NoRows => self.no_rows += 1,
         }
     }
 }

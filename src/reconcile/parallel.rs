@@ -7,8 +7,8 @@ use crate::threads::lock;
 
 pub const THREADS: u32 = 4;
 
-/// Does `work` on each job that `produce` hands in, while `produce` runs on the calling thread.
-/// After an error no more jobs are begun, and handing one in fails.
+/// Does `work` on each job that `produce` submits, while `produce` runs on the calling thread.
+/// After an error no more jobs are begun, and submitting one fails.
 pub fn run<Job: Send, Output>(
     produce: impl FnOnce(&dyn Fn(Job) -> anyhow::Result<()>) -> anyhow::Result<Output>,
     work: impl Fn(Job) -> anyhow::Result<()> + Sync,

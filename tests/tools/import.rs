@@ -134,6 +134,7 @@ fn a_file_that_cannot_be_a_dump_is_refused_before_anything_is_written() {
         refused.assert_one_error_line(&[cause]);
     }
     assert_eq!(app.exec(&["import"]).code, Some(2));
+    assert_eq!(app.feed(&["import", "--users", "-", "--companies", "-"], users()).code, Some(2));
     assert_eq!(db.dump(), before);
 }
 

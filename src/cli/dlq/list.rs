@@ -10,12 +10,11 @@ use super::originals::{Originals, Unavailable};
 use crate::cli::output::{self, Format};
 use crate::config::{KafkaSettings, Topics};
 use crate::dead_letter::{DeadLetter, Original};
-use crate::decode;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Only the letters whose record has this user's or company's id as its key
-    #[arg(long, value_name = "ID", value_parser = id)]
+    #[arg(long, value_name = "ID", value_parser = crate::cli::guid)]
     key: Option<Uuid>,
     /// Show the original records too, which hold personal data
     #[arg(long)]
@@ -43,7 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     })?;
     if not_letters > 0 {
         let warning = "warning: the topic holds records that are not dead letters";
-        writeln!(io::stderr(), "{warning}: {not_letters}")?;
+        output::warn(&format!("{warning}: {not_letters}"));
     }
     if rows.is_empty() && !args.format.json {
         let with_key = args.key.map_or(String::new(), |key| format!(" with the key {key}"));
@@ -73,8 +72,4 @@ fn row(args: &Args, letter: &DeadLetter, originals: &mut Originals<'_>) -> anyho
         row["original"] = json!(original.ok());
     }
     Ok(row)
-}
-
-fn id(text: &str) -> Result<Uuid, &'static str> {
-    decode::parse_guid(text).ok_or("expected a GUID")
 }

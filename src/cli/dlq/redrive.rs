@@ -1,7 +1,5 @@
 //! `dlq redrive`: applies the letters whose records now decode.
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::mem;
 
 use anyhow::ensure;
@@ -90,7 +88,8 @@ impl Redrive<'_> {
             Ok(record) => record,
             Err(cause) => {
                 self.report.gone += 1;
-                return warn(&label(&letter), cause);
+                output::warn(&format!("{}: {cause}", label(&letter)));
+                return Ok(());
             }
         };
         let Decoded { verdict, message_id, .. } = decode::decode(&self.names, source, &record);
@@ -117,10 +116,10 @@ impl Redrive<'_> {
         let rules = Rules::Consume(self.args.settings.apply.company_names);
         for (label, result) in labels.iter().zip(self.database.apply_each(events, rules)?) {
             match result {
-                Ok(outcome) => self.report.applied.add(&[outcome]),
+                Ok(outcome) => self.report.applied.add(outcome),
                 Err(rejection) => {
                     self.report.rejected += 1;
-                    warn(label, rejection)?;
+                    output::warn(&format!("{label}: rejected: {rejection}"));
                 }
             }
         }
@@ -131,8 +130,4 @@ impl Redrive<'_> {
 /// Where a letter's record came from.
 fn label(letter: &DeadLetter) -> String {
     format!("{} offset {}", letter.source_partition(), letter.offset)
-}
-
-fn warn(label: &str, cause: impl Display) -> anyhow::Result<()> {
-    Ok(writeln!(io::stderr(), "{label}: {}", output::printable(&cause.to_string()))?)
 }

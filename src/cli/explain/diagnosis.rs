@@ -1,4 +1,4 @@
-//! Puts a story's finding into one sentence, and names the command that mends it.
+//! Puts a story's finding into one sentence, and names the command that repairs it.
 
 use uuid::Uuid;
 
@@ -121,6 +121,10 @@ fn describe(story: &Story, subject: Subject, finding: Finding) -> (String, Optio
         Finding::NameWithheld => (
             "The company was announced before it had a named agent, so `siblings` mode withheld its name.".to_owned(),
             "resync".to_owned(),
+        ),
+        Finding::InFlight if story.comparison.coverage(source).unreadable_since.is_some() => (
+            format!("A producer's open transaction holds back records that may be about this {who}."),
+            "status".to_owned(),
         ),
         Finding::InFlight => (
             format!("The worker has yet to reach the {who}'s newest record."),

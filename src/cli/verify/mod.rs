@@ -135,7 +135,7 @@ fn advice(report: &Report, is_strict: bool) -> Vec<String> {
         let is_repairable = regressed + ahead + dead_lettered == 0 && report.tally.drift() > 0;
         lines.push(match is_repairable && !report.rehearsal {
             true => "The replica has drifted. `wallet-identity-sync resync` repairs it.".into(),
-            false => "The replica has drifted. `wallet-identity-sync explain ID` says why, and what mends it.".into(),
+            false => "The replica has drifted. `wallet-identity-sync explain ID` says why, and what repairs it.".into(),
         });
     }
     let strictly = if is_strict { "" } else { " --strict fails on that." };

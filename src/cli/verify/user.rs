@@ -51,7 +51,7 @@ pub fn run(args: &Args, user_id: Uuid) -> anyhow::Result<ExitCode> {
     if finding.is_drift() && !args.format.json {
         writeln!(
             io::stdout(),
-            "\nThe row has drifted. `wallet-identity-sync explain {user_id}` says what mends it."
+            "\nThe row has drifted. `wallet-identity-sync explain {user_id}` says what repairs it."
         )?;
     }
     Ok(output::exit_status(finding.is_drift() || args.strict && is_unproven))

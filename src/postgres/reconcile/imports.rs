@@ -1,4 +1,4 @@
-//! Marks the versions that a dump vouched for, so that `verify` does not call their rows `ahead`.
+//! Marks the versions that came from a dump, so that `verify` does not call their rows `ahead`.
 
 use std::collections::HashSet;
 

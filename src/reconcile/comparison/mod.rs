@@ -27,7 +27,7 @@ use crate::replica::audit::{Coverage, Entry, Finding, History, KnownCompany, Rem
 use crate::replica::{CompanyId, CompanyNames};
 
 /// A dump may leave out anyone.
-const DUMP_COVERAGE: Coverage = Coverage { has_gaps: true, since: None };
+const DUMP_COVERAGE: Coverage = Coverage { has_gaps: true, since: None, unreadable_since: None };
 
 pub type Companies = BTreeMap<CompanyId, KnownCompany>;
 
@@ -76,7 +76,9 @@ impl Comparison {
 
         let mut topics = Topics::open(cluster, settings, &positions)?;
         let keep = |seen: &Seen| {
-            observer.inspect(|observe| observe(seen));
+            if let Some(observe) = observer {
+                observe(seen);
+            }
             seen.source == Source::Company || only.is_none() || seen.key() == only
         };
         let users = topics.read(Source::User, &keep)?;
@@ -84,8 +86,10 @@ impl Comparison {
         let mut companies =
             judge_companies(published, remembered, topics.coverage(Source::Company))?;
         if is_rehearsal {
-            let unremembered = companies.values_mut().filter(|it| it.finding == Finding::Missing);
-            unremembered.for_each(|company| company.finding = Finding::Ok);
+            // There is no table of remembered names yet, so none can be missing from it.
+            for company in companies.values_mut().filter(|it| it.finding == Finding::Missing) {
+                company.finding = Finding::Ok;
+            }
         }
         trust_imported(&database, &mut companies)?;
 
@@ -129,7 +133,7 @@ impl Comparison {
         })
     }
 
-    fn coverage(&self, source: Source) -> Coverage {
+    pub fn coverage(&self, source: Source) -> Coverage {
         self.topics.as_ref().map_or(DUMP_COVERAGE, |topics| topics.coverage(source))
     }
 }
@@ -153,7 +157,7 @@ fn judge_companies(
     Ok(companies.into_iter().collect())
 }
 
-/// A remembered name that is ahead of the topic is right if a dump vouched for it.
+/// A remembered name that is ahead of the topic is right if it came from a dump.
 fn trust_imported(database: &Database, companies: &mut Companies) -> anyhow::Result<()> {
     let unexplained = companies.values().filter_map(KnownCompany::unexplained);
     let versions: Vec<_> = unexplained

@@ -7,7 +7,7 @@ use super::{Companies, Comparison};
 use crate::postgres::reconcile::{Imported, PAGE_ROWS};
 use crate::reconcile::progress;
 use crate::record::Source;
-use crate::replica::audit::{self, Entry, Finding, History, KnownCompany, StoredRow};
+use crate::replica::audit::{self, Coverage, Entry, Finding, History, KnownCompany, StoredRow};
 use crate::replica::{CompanyId, UserId};
 
 pub struct JudgedUser {
@@ -92,7 +92,14 @@ impl Comparison {
                 }
                 Some((company, finding))
             });
-            judged.push(JudgedUser { id, stored, history, own, company, in_flight_since });
+            let mut user = JudgedUser { id, stored, history, own, company, in_flight_since };
+            if self.has_read(id.0) {
+                await_transaction(&mut user.own, &mut user.in_flight_since, of_users);
+            }
+            if let Some((_, finding)) = &mut user.company {
+                await_transaction(finding, &mut user.in_flight_since, of_companies);
+            }
+            judged.push(user);
         }
         self.excuse_imported(&mut judged)?;
         Ok(judged)
@@ -127,7 +134,7 @@ impl Comparison {
         Ok(())
     }
 
-    /// A row that is ahead of the topic is no drift if a dump vouched for its version.
+    /// A row that is ahead of the topic is no drift if its version came from a dump.
     fn excuse_imported(&self, judged: &mut [JudgedUser]) -> anyhow::Result<()> {
         if self.is_rehearsal || self.topics.is_none() {
             return Ok(());
@@ -158,6 +165,20 @@ impl Comparison {
     /// Whether this user's entries were kept.
     fn has_read(&self, user: Uuid) -> bool {
         self.only.is_none_or(|only| only == user)
+    }
+}
+
+/// The records behind an open transaction cannot be read, and may be about any key.
+fn await_transaction(
+    finding: &mut Finding,
+    in_flight_since: &mut Option<DateTime<Utc>>,
+    coverage: Coverage,
+) {
+    if *finding == Finding::Ok
+        && let Some(since) = coverage.unreadable_since
+    {
+        *finding = Finding::InFlight;
+        *in_flight_since = Some(in_flight_since.map_or(since, |other| other.min(since)));
     }
 }
 

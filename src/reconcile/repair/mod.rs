@@ -101,8 +101,8 @@ pub fn run(
     // The remembered names go first, so that a repaired agent joins under the right one.
     let mut companies = CompanyRepairs::begin(&writer, &comparison.companies)?;
     parallel::run(
-        |hand_in| {
-            let mut users = UserRepairs::new(&writer, hand_in);
+        |submit| {
+            let mut users = UserRepairs::new(&writer, submit);
             comparison.walk(|user, known| {
                 observe(&user);
                 companies.note(&user);

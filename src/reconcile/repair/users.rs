@@ -20,18 +20,18 @@ pub enum Job {
 
 pub struct UserRepairs<'a> {
     writer: &'a Writer<'a>,
-    hand_in: &'a dyn Fn(Job) -> anyhow::Result<()>,
+    submit: &'a dyn Fn(Job) -> anyhow::Result<()>,
     writes: [(Rules, Vec<Entry>); 3],
     marks: Vec<Imported>,
     settlements: Vec<Settlement>,
 }
 
 impl<'a> UserRepairs<'a> {
-    pub fn new(writer: &'a Writer<'a>, hand_in: &'a dyn Fn(Job) -> anyhow::Result<()>) -> Self {
+    pub fn new(writer: &'a Writer<'a>, submit: &'a dyn Fn(Job) -> anyhow::Result<()>) -> Self {
         let [remember, siblings] =
             [CompanyNames::Remember, CompanyNames::Siblings].map(Rules::Consume);
         let writes = [remember, siblings, Rules::Repair].map(|rules| (rules, Vec::new()));
-        UserRepairs { writer, hand_in, writes, marks: Vec::new(), settlements: Vec::new() }
+        UserRepairs { writer, submit, writes, marks: Vec::new(), settlements: Vec::new() }
     }
 
     pub fn add(&mut self, user: JudgedUser, companies: &Companies) -> anyhow::Result<()> {
@@ -60,24 +60,24 @@ impl<'a> UserRepairs<'a> {
                 self.marks.push(Imported::of(snapshot));
             }
         }
-        self.hand_in_full(self.writer.options.batch_size)
+        self.submit_full(self.writer.options.batch_size)
     }
 
     pub fn finish(mut self) -> anyhow::Result<()> {
-        self.hand_in_full(1)
+        self.submit_full(1)
     }
 
-    fn hand_in_full(&mut self, size: usize) -> anyhow::Result<()> {
+    fn submit_full(&mut self, size: usize) -> anyhow::Result<()> {
         for (rules, batch) in &mut self.writes {
             if batch.len() >= size {
-                (self.hand_in)(Job::Write(*rules, std::mem::take(batch)))?;
+                (self.submit)(Job::Write(*rules, std::mem::take(batch)))?;
             }
         }
         if self.marks.len() >= size {
-            (self.hand_in)(Job::MarkImported(std::mem::take(&mut self.marks)))?;
+            (self.submit)(Job::MarkImported(std::mem::take(&mut self.marks)))?;
         }
         if self.settlements.len() >= size.min(SETTLEMENTS_PER_BATCH) {
-            (self.hand_in)(Job::Settle(std::mem::take(&mut self.settlements)))?;
+            (self.submit)(Job::Settle(std::mem::take(&mut self.settlements)))?;
         }
         Ok(())
     }

@@ -93,7 +93,7 @@ impl Topics {
             }
             writer.flush()
         };
-        parallel::run(|hand_in| cursors.drain(..).try_for_each(hand_in), read)?;
+        parallel::run(|submit| cursors.drain(..).try_for_each(submit), read)?;
         sorter.finish()
     }
 
@@ -108,7 +108,7 @@ impl Topics {
             Ok(())
         };
         let mut cursors = self.cursors.iter_mut().filter(|cursor| cursor.source == source);
-        parallel::run(|hand_in| cursors.try_for_each(hand_in), read)?;
+        parallel::run(|submit| cursors.try_for_each(submit), read)?;
         Ok(std::mem::take(&mut *lock(&entries)))
     }
 

@@ -66,6 +66,8 @@ pub struct Coverage {
     pub has_gaps: bool,
     /// When its oldest record was published.
     pub since: Option<DateTime<Utc>>,
+    /// Set if records lie behind an open transaction: the earliest they can have been published.
+    pub unreadable_since: Option<DateTime<Utc>>,
 }
 
 /// A stored version, and the times of the row that holds it.
@@ -155,6 +157,7 @@ impl Coverage {
         Coverage {
             has_gaps: self.has_gaps || other.has_gaps,
             since: self.since.into_iter().chain(other.since).min(),
+            unreadable_since: self.unreadable_since.into_iter().chain(other.unreadable_since).min(),
         }
     }
 }
@@ -164,7 +167,7 @@ impl Finding {
         self > Finding::InFlight
     }
 
-    /// Whether writing the highest version published mends it.
+    /// Whether writing the highest version published repairs it.
     pub fn is_repairable(self) -> bool {
         use Finding::{Behind, Different, Missing, NameWithheld};
         matches!(self, NameWithheld | Behind(_) | Different(_) | Missing)

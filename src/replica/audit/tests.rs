@@ -4,7 +4,8 @@ use uuid::Uuid;
 use super::{Coverage, Entry, History, Place, StoredRow};
 use crate::replica::{Company, DisplayName, Row, Snapshot, UserId, UserSnapshot, Version};
 
-const WHOLE: Coverage = Coverage { has_gaps: false, since: Some(DateTime::UNIX_EPOCH) };
+const WHOLE: Coverage =
+    Coverage { has_gaps: false, since: Some(DateTime::UNIX_EPOCH), unreadable_since: None };
 
 fn second(seconds: i64) -> DateTime<Utc> {
     DateTime::UNIX_EPOCH + TimeDelta::seconds(seconds)
