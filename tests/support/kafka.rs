@@ -5,6 +5,7 @@ mod admin;
 mod gateway;
 mod jvm;
 mod node;
+mod produce;
 mod replicas;
 mod request;
 mod transaction;

@@ -44,6 +44,7 @@ requests! {
     ListOffsets 4: ListOffsetsRequest => ListOffsetsResponse,
     Metadata 9: MetadataRequest => MetadataResponse,
     OffsetFetch 5: OffsetFetchRequest => OffsetFetchResponse,
+    Produce 8: ProduceRequest => ProduceResponse,
 }
 
 impl Node {
