@@ -11,7 +11,7 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Tries each address of the host in turn. `timeout` bounds each attempt and every read and write.
 pub fn connect(host: impl ToSocketAddrs, timeout: Duration) -> io::Result<TcpStream> {
-    let mut failure = io::Error::other("the name has no address");
+    let mut failure = io::Error::other("the host name resolves to no address");
     for address in host.to_socket_addrs()? {
         match TcpStream::connect_timeout(&address, timeout) {
             Ok(stream) => {

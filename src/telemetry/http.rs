@@ -37,13 +37,12 @@ pub fn serve(listener: TcpListener, routes: Routes) {
                 std::thread::sleep(Duration::from_millis(100));
                 continue;
             };
-            // The oldest gives way, so that silent clients cannot lock a health check out.
+            // At the limit, close the oldest, so that idle clients cannot lock a health check out.
             open.retain(|client| client.strong_count() > 0);
-            if open.len() >= MAX_CONNECTIONS {
-                _ = open
-                    .pop_front()
-                    .and_then(|oldest| oldest.upgrade())
-                    .map(|it| it.shutdown(Shutdown::Both));
+            if open.len() >= MAX_CONNECTIONS
+                && let Some(oldest) = open.pop_front().and_then(|oldest| oldest.upgrade())
+            {
+                _ = oldest.shutdown(Shutdown::Both);
             }
             open.push_back(Arc::downgrade(&client));
             let routes = Arc::clone(&routes);
@@ -58,7 +57,7 @@ fn answer(mut client: &TcpStream, routes: &Routes) -> io::Result<()> {
     let deadline = Instant::now() + TIMEOUT;
     let (mut buffer, mut filled) = ([0; MAX_REQUEST_BYTES], 0);
     let (response, wants_body) = loop {
-        // A timeout of zero is an error, which is what should come of a deadline passed.
+        // Past the deadline the timeout is zero, which this call rejects, ending the connection.
         client.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
         match client.read(&mut buffer[filled..])? {
             0 => return Ok(()),
@@ -69,13 +68,13 @@ fn answer(mut client: &TcpStream, routes: &Routes) -> io::Result<()> {
         match (request.parse(&buffer[..filled]), request.method, request.path) {
             (Ok(httparse::Status::Partial), ..) if filled < buffer.len() => {}
             (Ok(httparse::Status::Partial), ..) => {
-                break (refusal("431 Request Header Fields Too Large"), true);
+                break (error_response("431 Request Header Fields Too Large"), true);
             }
             (Ok(_), Some(method @ ("GET" | "HEAD")), Some(path)) => {
                 break (routes.get(path), method == "GET");
             }
-            (Ok(_), ..) => break (refusal("405 Method Not Allowed"), true),
-            (Err(_), ..) => break (refusal("400 Bad Request"), true),
+            (Ok(_), ..) => break (error_response("405 Method Not Allowed"), true),
+            (Err(_), ..) => break (error_response("400 Bad Request"), true),
         }
     };
     let Response { status, content_type, body } = response;
@@ -91,28 +90,31 @@ fn answer(mut client: &TcpStream, routes: &Routes) -> io::Result<()> {
 impl Routes {
     fn get(&self, target: &str) -> Response {
         match target.split('?').next() {
-            Some("/healthz") => verdict(self.watchdog.stuck(), "ok", "stuck"),
-            Some("/readyz") => verdict((self.status)().not_ready_cause, "ready", "not-ready"),
+            Some("/healthz") => health_response(self.watchdog.stuck(), "ok", "stuck"),
+            Some("/readyz") => {
+                health_response((self.status)().not_ready_cause, "ready", "not-ready")
+            }
             Some("/metrics") => match self.metrics.render(&(self.status)()) {
                 Ok(body) => {
                     Response { status: "200 OK", content_type: prometheus::TEXT_FORMAT, body }
                 }
-                Err(_) => refusal("500 Internal Server Error"),
+                Err(_) => error_response("500 Internal Server Error"),
             },
-            _ => refusal("404 Not Found"),
+            _ => error_response("404 Not Found"),
         }
     }
 }
 
-fn verdict(cause: Option<String>, good: &str, bad: &str) -> Response {
+/// 200 with the status `passing`, or, given a cause, 503 with the status `failing`.
+fn health_response(cause: Option<String>, passing: &str, failing: &str) -> Response {
     let (status, body) = match cause {
-        None => ("200 OK", json!({ "status": good })),
-        Some(cause) => ("503 Service Unavailable", json!({ "status": bad, "cause": cause })),
+        None => ("200 OK", json!({ "status": passing })),
+        Some(cause) => ("503 Service Unavailable", json!({ "status": failing, "cause": cause })),
     };
     Response { status, content_type: "application/json", body: format!("{body}\n") }
 }
 
-fn refusal(status: &'static str) -> Response {
+fn error_response(status: &'static str) -> Response {
     let body = format!("{status}. Try GET /metrics, /healthz or /readyz.\n");
     Response { status, content_type: "text/plain", body }
 }

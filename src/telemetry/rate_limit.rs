@@ -1,4 +1,4 @@
-//! Keeps the log to a rate, and counts the lines left out.
+//! A token bucket for log lines. Lines over the rate are counted, for a summary line to report.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -7,6 +7,7 @@ pub struct RateLimit {
     lines_per_second: f64,
     lines_left: f64,
     topped_up_at: Instant,
+    /// How many lines were left out since the last summary, by their `msg`.
     folded: BTreeMap<&'static str, u64>,
 }
 
@@ -21,20 +22,21 @@ impl RateLimit {
         }
     }
 
-    /// At most a second's worth is saved up.
+    /// Adds the lines allowed since the last call. The bucket holds one second's worth.
     pub fn top_up(&mut self, now: Instant) {
         let earned = now.duration_since(self.topped_up_at).as_secs_f64() * self.lines_per_second;
         self.lines_left = (self.lines_left + earned).min(self.lines_per_second);
         self.topped_up_at = self.topped_up_at.max(now);
     }
 
-    /// Whether there is room for these lines. If not, each is counted under its name.
-    pub fn admits(&mut self, names: &[&'static str]) -> bool {
+    /// Whether to log these lines, each given by its `msg`. One event's lines are logged or left
+    /// out together, so the bucket may go below zero.
+    pub fn admits(&mut self, messages: &[&'static str]) -> bool {
         let has_room = self.lines_left >= 1.0;
         if has_room {
-            self.lines_left -= names.len() as f64;
+            self.lines_left -= messages.len() as f64;
         } else {
-            names.iter().for_each(|name| *self.folded.entry(name).or_default() += 1);
+            messages.iter().for_each(|msg| *self.folded.entry(msg).or_default() += 1);
         }
         has_room
     }

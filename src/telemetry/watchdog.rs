@@ -1,5 +1,5 @@
-//! Liveness. Each working thread beats from inside its own loop, retries included, so an outage
-//! is no failure of health but a thread that has stopped turning is.
+//! Liveness. Each working thread sends a heartbeat on every pass of its loop, retries included. So
+//! a server's outage leaves the process healthy, and a thread that hangs does not.
 
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use crate::threads::lock;
 
 pub struct Watchdog {
-    /// Longer than any one turn of a loop, with every deadline in it running out.
+    /// Must exceed the slowest pass of any loop: one in which every call times out.
     limit: Duration,
-    threads: Mutex<Vec<Weak<Liveness>>>,
+    threads: Mutex<Vec<Weak<Heartbeat>>>,
 }
 
-/// Watched for as long as it lives.
-pub struct WatchedThread(Arc<Liveness>);
+/// A thread's registration. Dropping it ends the watch.
+pub struct WatchedThread(Arc<Heartbeat>);
 
-struct Liveness {
+struct Heartbeat {
     thread: String,
     beat_at: Mutex<Instant>,
 }
@@ -27,19 +27,19 @@ impl Watchdog {
 
     pub fn watch_this_thread(&self) -> WatchedThread {
         let thread = std::thread::current().name().unwrap_or_default().to_owned();
-        let liveness = Arc::new(Liveness { thread, beat_at: Mutex::new(Instant::now()) });
+        let heartbeat = Arc::new(Heartbeat { thread, beat_at: Mutex::new(Instant::now()) });
         let mut threads = lock(&self.threads);
-        threads.retain(|liveness| liveness.strong_count() > 0);
-        threads.push(Arc::downgrade(&liveness));
-        WatchedThread(liveness)
+        threads.retain(|heartbeat| heartbeat.strong_count() > 0);
+        threads.push(Arc::downgrade(&heartbeat));
+        WatchedThread(heartbeat)
     }
 
-    /// Names a thread that has stopped turning.
+    /// Names a thread whose heartbeat is overdue.
     pub fn stuck(&self) -> Option<String> {
-        lock(&self.threads).iter().filter_map(Weak::upgrade).find_map(|liveness| {
-            let silence = lock(&liveness.beat_at).elapsed();
+        lock(&self.threads).iter().filter_map(Weak::upgrade).find_map(|heartbeat| {
+            let silence = lock(&heartbeat.beat_at).elapsed();
             (silence >= self.limit).then(|| {
-                format!("thread {} has not turned for {} s", liveness.thread, silence.as_secs())
+                format!("thread {} has not turned for {} s", heartbeat.thread, silence.as_secs())
             })
         })
     }

@@ -34,11 +34,12 @@ struct Session {
     is_read_only: bool,
 }
 
-enum Fit {
-    Best,
+/// How well a server matches `target_session_attrs`.
+enum Suitability {
+    Preferred,
     /// To be used if no other server is better.
-    SecondBest,
-    Unfit(&'static str),
+    Fallback,
+    Unsuitable(&'static str),
 }
 
 impl Connector {
@@ -52,7 +53,8 @@ impl Connector {
         Ok(connector)
     }
 
-    /// The longest that [`Connector::connect`] should take.
+    /// The longest that [`Connector::connect`] should take: for each server, one timeout to connect
+    /// and one to log in.
     pub(super) fn longest_attempt(&self, timeout: Duration) -> Duration {
         timeout * 2 * self.server_count
     }
@@ -61,22 +63,22 @@ impl Connector {
     pub(super) fn connect(&self, timeout: Duration) -> Result<Connection, String> {
         let (target, tls) = self.read_settings().map_err(|error| format!("{error:#}"))?;
         let timeout = target.connect_timeout.map_or(timeout, |given| given.min(timeout));
-        let (mut causes, mut second_best) = (Vec::new(), None);
+        let (mut causes, mut fallback) = (Vec::new(), None);
         for server in &target.servers {
             let cause = match open(&target, &tls, server, timeout) {
                 Err(cause) => cause,
-                Ok((connection, session)) => match session.fit(target.wanted) {
-                    Fit::Best => return Ok(connection),
-                    Fit::SecondBest => {
-                        second_best.get_or_insert(connection);
+                Ok((connection, session)) => match session.suitability(target.wanted) {
+                    Suitability::Preferred => return Ok(connection),
+                    Suitability::Fallback => {
+                        fallback.get_or_insert(connection);
                         continue;
                     }
-                    Fit::Unfit(cause) => cause.to_owned(),
+                    Suitability::Unsuitable(cause) => cause.to_owned(),
                 },
             };
             causes.push(format!("{server}: {cause}"));
         }
-        second_best.ok_or_else(|| causes.join("; "))
+        fallback.ok_or_else(|| causes.join("; "))
     }
 
     fn read_settings(&self) -> anyhow::Result<(Target, MakeTlsConnector)> {
@@ -119,21 +121,27 @@ impl Session {
         Ok(session)
     }
 
-    fn fit(&self, wanted: Wanted) -> Fit {
+    fn suitability(&self, wanted: Wanted) -> Suitability {
         match wanted {
-            Wanted::ReadWrite if self.is_read_only => Fit::Unfit("database does not allow writes"),
-            Wanted::ReadOnly if !self.is_read_only => Fit::Unfit("database is not read-only"),
-            Wanted::Primary if self.is_standby => Fit::Unfit("server is a standby"),
-            Wanted::Standby if !self.is_standby => Fit::Unfit("server is not a standby"),
-            Wanted::PreferPrimary if self.is_standby => Fit::SecondBest,
-            Wanted::PreferStandby if !self.is_standby => Fit::SecondBest,
-            _ => Fit::Best,
+            Wanted::ReadWrite if self.is_read_only => {
+                Suitability::Unsuitable("database does not allow writes")
+            }
+            Wanted::ReadOnly if !self.is_read_only => {
+                Suitability::Unsuitable("database is not read-only")
+            }
+            Wanted::Primary if self.is_standby => Suitability::Unsuitable("server is a standby"),
+            Wanted::Standby if !self.is_standby => {
+                Suitability::Unsuitable("server is not a standby")
+            }
+            Wanted::PreferPrimary if self.is_standby => Suitability::Fallback,
+            Wanted::PreferStandby if !self.is_standby => Suitability::Fallback,
+            _ => Suitability::Preferred,
         }
     }
 }
 
 impl Drop for Connection {
-    /// The client waits for the server as it closes.
+    /// Dropping a `Client` blocks until the server closes its end, so that wait needs a deadline.
     fn drop(&mut self) {
         self.proxy.await_server(CLOSE_TIMEOUT);
     }

@@ -22,7 +22,7 @@ use crate::net;
 use crate::threads::{self, lock};
 
 /// How often a silent connection's deadline is checked.
-const TICK: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct TimeoutProxy(Arc<Mutex<State>>);
 
@@ -30,11 +30,11 @@ pub struct TimeoutProxy(Arc<Mutex<State>>);
 pub enum State {
     /// Nobody is waiting for the server, so silence is fine.
     Idle,
-    Awaited {
-        since: Instant,
-        timeout: Duration,
-    },
+    /// A reply is due. `timeout` of silence cuts the connection.
+    Awaited { since: Instant, timeout: Duration },
+    /// One of the two ends closed the connection.
     Closed,
+    /// The proxy closed it, after this long without a byte from the server.
     CutAfter(Duration),
 }
 
@@ -56,13 +56,15 @@ impl TimeoutProxy {
                 };
                 target.tcp.apply(&remote)?;
                 let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+                // The crate connects to `hostaddr`, but checks the certificate against `host`.
                 config
                     .host(host)
                     .hostaddr(Ipv4Addr::LOCALHOST.into())
                     .port(listener.local_addr()?.port());
                 (remote.into(), listener.into())
             }
-            // Peer authentication trusts our uid, so no other user may reach the local end.
+            // With peer authentication, whoever connects to the local end is logged in as us. So
+            // it is a socket in a directory that no other user can enter.
             Server::Unix { directory, port } => {
                 let file = format!(".s.PGSQL.{port}");
                 let remote = Socket::new(Domain::UNIX, Type::STREAM, None)?;
@@ -77,7 +79,7 @@ impl TimeoutProxy {
                 (remote, UnixListener::bind(private_directory.path().join(file))?.into())
             }
         };
-        remote.set_read_timeout(Some(TICK))?;
+        remote.set_read_timeout(Some(CHECK_INTERVAL))?;
         remote.set_write_timeout(None)?;
         listener.set_read_timeout(Some(timeout))?;
 
@@ -103,6 +105,7 @@ impl TimeoutProxy {
         *lock(&self.0)
     }
 
+    /// A closed or cut connection stays so.
     fn set(&self, next: State) {
         let mut state = lock(&self.0);
         if matches!(*state, State::Idle | State::Awaited { .. }) {
@@ -111,6 +114,7 @@ impl TimeoutProxy {
     }
 }
 
+/// Accepts the crate's one connection, and copies both ways until it ends.
 fn relay(listener: Socket, remote: Socket, state: &Mutex<State>) {
     let Ok((local, _)) = listener.accept() else { return };
     drop(listener);
@@ -122,7 +126,7 @@ fn relay(listener: Socket, remote: Socket, state: &Mutex<State>) {
     let (requests, server) = (Arc::clone(&local), Arc::clone(&remote));
     threads::spawn("pg-write", move || {
         _ = io::copy(&mut io::BufReader::with_capacity(64 << 10, &*requests), &mut &*server);
-        // A failed write leaves the other direction open: the server's last message says why.
+        // Close this direction only, so that an error that the server has sent still arrives.
         _ = server.shutdown(Shutdown::Write);
     });
 
@@ -132,6 +136,7 @@ fn relay(listener: Socket, remote: Socket, state: &Mutex<State>) {
     _ = remote.shutdown(Shutdown::Both);
 }
 
+/// Returns how the connection ended.
 fn relay_replies(mut remote: &Socket, mut local: &Socket, state: &Mutex<State>) -> State {
     let mut buffer = vec![0; 64 << 10];
     let mut last_heard = Instant::now();

@@ -16,7 +16,7 @@ use ureq::{Agent, Body};
 use super::{Item, Trace, TraceSettings, otlp};
 use crate::threads;
 
-/// OpenTelemetry's default of 512 spans to a request.
+/// At three spans each, this stays within OpenTelemetry's default of 512 spans to a request.
 const TRACES_PER_REQUEST: usize = 170;
 const MAX_ATTEMPTS: u32 = 5;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -99,6 +99,7 @@ impl Exporter {
         self.dropped.inc_by(spans);
     }
 
+    /// Logs only when exporting starts to fail or recovers, not for each request.
     fn log_change(&mut self, result: &Result<(), Failure>) {
         match (result, self.is_failing) {
             (Ok(()), true) => info!(self.log, "traces-recovered"),
@@ -137,7 +138,7 @@ impl Exporter {
         }
     }
 
-    /// It follows no redirect, which would take the headers' tokens to another address.
+    /// Redirects are off, since following one would send the headers' tokens to another address.
     fn new_agent(&self) -> anyhow::Result<Agent> {
         let config = Agent::config_builder()
             .tls_config(self.settings.tls.for_http()?)

@@ -18,6 +18,7 @@ use crate::record::{Origin, TopicPartition};
 use crate::replica::MessageId;
 use crate::threads::{self, Latch};
 
+/// Has no queue when no collector is configured.
 #[derive(Clone)]
 pub struct Tracer(Option<Queue>);
 
@@ -30,21 +31,23 @@ struct Queue {
 
 enum Item {
     Trace(Box<Trace>),
-    /// Dropped once all that came before it is sent.
+    /// The exporter drops the latch once earlier traces are sent, which wakes [`Tracer::flush`].
     Flush(Latch),
 }
 
 #[derive(Clone, Copy)]
 pub struct TraceId(u128);
 
+/// What became of an event, which decides its spans.
 #[derive(Clone, Copy)]
 pub enum Handling {
-    /// With the outcome's name.
+    /// It reached the database, with this outcome, such as `upserted`.
     Written(&'static str),
+    /// It is invalid, so it has no `write` span.
     Rejected(Invalid),
 }
 
-/// What one event's spans are made from. It has no field for a name, so none can leak.
+/// What one event's spans are made from. It has no field for a person's name, so none can leak.
 struct Trace {
     id: TraceId,
     correlation: Correlation,
@@ -65,7 +68,7 @@ impl Tracer {
         }))
     }
 
-    /// Returns the id for the log, which an event has whether or not it is exported.
+    /// Queues the event's spans if it is sampled. Either way, returns its trace id for the log.
     pub fn record(
         &self,
         origin: &Origin,
@@ -88,6 +91,7 @@ impl Tracer {
                 timing,
                 handling,
             };
+            // Checking first saves building a trace that would only be dropped.
             if queue.items.is_full()
                 || queue.items.try_send(Item::Trace(Box::new(trace()))).is_err()
             {

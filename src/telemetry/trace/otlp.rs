@@ -23,7 +23,7 @@ pub(super) fn encode(resource: &[Attribute], traces: &[Trace]) -> Vec<u8> {
     ExportRequest { resource_spans }.encode_to_vec()
 }
 
-/// From a reply's `partial_success`. A reply that is not protobuf reports none.
+/// The count in a reply's `partial_success`; 0 if the reply has none or is not protobuf.
 pub(super) fn rejected_spans(reply: &[u8]) -> u64 {
     let partial = ExportResponse::decode(reply).ok().and_then(|reply| reply.partial_success);
     partial.map_or(0, |partial| partial.rejected_spans.max(0).unsigned_abs())

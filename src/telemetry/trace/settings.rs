@@ -14,7 +14,7 @@ pub struct TraceSettings {
     pub gzip: bool,
     /// For one request; `None` is no limit.
     pub timeout: Option<Duration>,
-    /// How long a span may wait for others to be sent with.
+    /// How long the exporter waits to fill a request before it sends what it has.
     pub delay: Duration,
     pub queue_spans: usize,
     pub resource: Vec<Attribute>,
@@ -28,12 +28,13 @@ pub struct Attribute {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sampler {
+    /// Whether the producer's decision in `traceparent`, if there is one, overrides `ratio`.
     pub follows_parent: bool,
     pub ratio: f64,
 }
 
 impl Sampler {
-    /// By the id's last 56 bits, which are the ones that W3C Trace Context makes random.
+    /// The ratio is applied to the id's last 56 bits, the ones that W3C Trace Context makes random.
     pub(super) fn samples(self, trace: TraceId, parent_is_sampled: Option<bool>) -> bool {
         const RANGE: u128 = 1 << 56;
         let by_ratio = trace.0 % RANGE < (self.ratio * RANGE as f64) as u128;
