@@ -6,6 +6,7 @@ mod decode;
 mod dlq;
 mod explain;
 mod import;
+mod migrate;
 mod output;
 mod record_file;
 mod resync;
@@ -134,8 +135,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Explain(args) => return explain::run(&args),
         Command::Resync(args) => return resync::run(&args),
         Command::Import(args) => return import::run(&args),
+        Command::Migrate(settings) => return migrate::run(&settings),
         Command::Run(settings) => run::run(settings, &unknown)?,
-        Command::Migrate(settings) => migrate(&settings)?,
         Command::Decode(args) => decode::run(&args)?,
         Command::Status(args) => status::run(&args)?,
         Command::Skip(args) => skip::run(&args)?,
@@ -152,11 +153,4 @@ fn guid(text: &str) -> Result<Uuid, &'static str> {
 /// An error that ends the command with status 2.
 fn bad_usage(message: &'static str) -> anyhow::Error {
     BadSettings::from(anyhow::anyhow!(message)).into()
-}
-
-fn migrate(settings: &DatabaseSettings) -> anyhow::Result<()> {
-    for name in settings.database(1)?.migrate()? {
-        writeln!(io::stdout(), "Applied {name}.")?;
-    }
-    Ok(writeln!(io::stdout(), "The schema is up to date.")?)
 }

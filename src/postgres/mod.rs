@@ -5,6 +5,8 @@
 
 mod connect;
 mod error;
+mod fitness;
+mod indexes;
 mod inspect;
 mod migrate;
 pub mod reconcile;
@@ -13,4 +15,5 @@ mod write;
 pub use connect::*;
 pub use error::*;
 pub use inspect::*;
+pub use migrate::Progress;
 pub use write::*;

@@ -112,8 +112,11 @@ fn apply_without_the_schema_says_to_migrate() {
     failed.assert_one_error_line(&["migrate"]);
 }
 
-fn relations(db: &Database) -> Vec<String> {
+/// Every table and index, with each index's definition and validity.
+pub fn relations(db: &Database) -> Vec<String> {
     db.column(
-        "SELECT relname::text FROM pg_class WHERE relnamespace = 'wallet'::regnamespace ORDER BY 1",
+        "SELECT concat_ws(' ', relname, pg_get_indexdef(indexrelid), indisvalid)
+         FROM pg_class LEFT JOIN pg_index ON indexrelid = oid
+         WHERE relnamespace = 'wallet'::regnamespace ORDER BY 1",
     )
 }

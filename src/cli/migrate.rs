@@ -1,0 +1,29 @@
+//! `migrate`: brings the schema up to date, then says what is still wrong with the wallet's table.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use super::output;
+use crate::config::DatabaseSettings;
+use crate::postgres::Progress;
+
+pub fn run(settings: &DatabaseSettings) -> anyhow::Result<ExitCode> {
+    // The second connection is opened only to see what the first is waiting for.
+    let database = settings.database(2)?;
+    database.migrate(&mut |progress| match progress {
+        // A closed pipe must not leave the schema half upgraded.
+        Progress::Done(what) => _ = writeln!(io::stdout(), "{what}."),
+        Progress::Notice(text) => output::warn(&format!("notice: {text}")),
+    })?;
+    let fitness = database.fitness()?;
+    for warning in &fitness.warnings {
+        output::warn(&format!("warning: {warning}"));
+    }
+    for fault in &fitness.faults {
+        output::warn(&format!("error: {fault}"));
+    }
+    if fitness.faults.is_empty() {
+        writeln!(io::stdout(), "The schema is up to date.")?;
+    }
+    Ok(output::exit_status(!fitness.faults.is_empty()))
+}

@@ -1,0 +1,108 @@
+//! Chooses what `migrate` does next from the state of the database, so that a run can take up
+//! wherever another has stopped.
+
+use std::fmt;
+use std::time::Duration;
+
+use postgres::Client;
+use postgres::types::Type;
+
+use super::Error;
+use super::migrations::{self, Migration};
+use crate::postgres::indexes::{INDEXES, Index, IndexState};
+
+const LOCK_TIMEOUT: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    /// Not `REINDEX CONCURRENTLY`, which leaves one more invalid index whenever it is interrupted.
+    DropInvalid(&'static Index),
+    Build(&'static Index),
+    /// PostgreSQL cannot index a partitioned table concurrently, so writes wait for this build.
+    BuildPartitioned(&'static Index),
+    Apply(&'static Migration),
+}
+
+impl Step {
+    /// Indexes come first. The first migration then finds them, and does not lock writers out
+    /// while it builds its own.
+    pub fn next(client: &mut Client) -> Result<Option<Step>, Error> {
+        for index in &INDEXES {
+            let step = match index.state(client)? {
+                IndexState::Valid | IndexState::NameTaken | IndexState::NoTable => continue,
+                _ if is_partitioned(client, index.table)? => Step::BuildPartitioned(index),
+                IndexState::Invalid => Step::DropInvalid(index),
+                IndexState::Missing => Step::Build(index),
+            };
+            return Ok(Some(step));
+        }
+        Ok(migrations::first_pending(client)?.map(Step::Apply))
+    }
+
+    pub fn sql(self) -> String {
+        match self {
+            Step::DropInvalid(index) => {
+                format!("DROP INDEX CONCURRENTLY IF EXISTS wallet.{}", index.name)
+            }
+            Step::Build(index) => {
+                format!("CREATE INDEX CONCURRENTLY IF NOT EXISTS {}", index.specification())
+            }
+            Step::BuildPartitioned(index) => {
+                let (name, specification) = (index.name, index.specification());
+                let body =
+                    format!("DROP INDEX IF EXISTS wallet.{name}; CREATE INDEX {specification}");
+                migrations::transaction(index.table, LOCK_TIMEOUT, &body)
+            }
+            Step::Apply(migration) => migration.transaction(),
+        }
+    }
+
+    pub fn table(self) -> &'static str {
+        match self {
+            Step::DropInvalid(index) | Step::Build(index) | Step::BuildPartitioned(index) => {
+                index.table
+            }
+            Step::Apply(migration) => migration.table,
+        }
+    }
+
+    /// Such a step runs outside a transaction, and its waits hold up no reader or writer.
+    pub fn is_concurrent(self) -> bool {
+        matches!(self, Step::DropInvalid(_) | Step::Build(_))
+    }
+
+    /// Leaves other sessions unhindered for most of the time.
+    pub fn retry_delay(self) -> Duration {
+        let lock_timeout = match self {
+            Step::Apply(migration) => migration.lock_timeout,
+            _ => LOCK_TIMEOUT,
+        };
+        lock_timeout.mul_f64(2.0 + 2.0 * fastrand::f64())
+    }
+
+    pub fn past_tense(self) -> String {
+        match self {
+            Step::DropInvalid(index) => format!("Dropped the invalid index {}", index.name),
+            Step::Build(index) | Step::BuildPartitioned(index) => format!("Built {}", index.name),
+            Step::Apply(migration) => format!("Applied {}", migration.name),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Step::DropInvalid(index) => write!(f, "dropping the invalid index {}", index.name),
+            Step::Build(index) | Step::BuildPartitioned(index) => {
+                write!(f, "building {}", index.name)
+            }
+            Step::Apply(migration) => write!(f, "applying {}", migration.name),
+        }
+    }
+}
+
+fn is_partitioned(client: &mut Client, table: &str) -> Result<bool, Error> {
+    const QUERY: &str =
+        "SELECT relkind = 'p' FROM pg_class WHERE oid = to_regclass('wallet.' || $1)";
+    Ok(client.query_typed_one(QUERY, &[(&table, Type::TEXT)])?.try_get(0)?)
+}
