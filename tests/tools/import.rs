@@ -93,6 +93,18 @@ fn files_as_psql_and_spreadsheets_save_them_read_alike() {
 }
 
 #[test]
+fn spaces_after_the_separators_are_not_taken_into_a_companys_name() {
+    let (app, db) = migrated();
+    let [padded, spaced, quoted] = [7, 8, 9].map(guid);
+    let file =
+        format!("id, name, version\n{padded}, Север, 1\n{spaced}, Юг,1\n{quoted}, \"Юг\", 1\n");
+    let finished = app.feed(&["import", "--companies", "-"], file);
+    finished.assert_one_error_line(&["line 4", "a space comes before a quoted field"]);
+    let names = "SELECT name FROM wallet.identity_sync_companies ORDER BY company_id";
+    assert_eq!(db.column::<String>(names), ["Север", " Юг"]);
+}
+
+#[test]
 fn a_bad_row_is_reported_by_its_line_without_a_name_and_the_rest_load() {
     let (app, db) = migrated();
     let id = guid(9);
@@ -125,7 +137,8 @@ fn a_file_that_cannot_be_a_dump_is_refused_before_anything_is_written() {
     for (file, cause) in [
         (users().replace("middle_name", "patronymic"), "no header row with middle_name"),
         (users().replace("version", "version,Version"), "two columns for version"),
-        (users().replace('\n', ",x\r"), "CR alone"),
+        (users().replace('\n', "\r"), "CR alone"),
+        (HEADER.to_owned(), "a header and no rows"),
         (String::new(), "no header row"),
         (format!("{HEADER}\n\"{}", "x".repeat(9 << 20)), "line 2: the row is longer than 8 MiB"),
     ] {

@@ -23,6 +23,9 @@ impl Header {
     /// The first row that has every needed column under one of the delimiters. All are needed: an
     /// absent one would erase what the table has.
     pub fn find(head: &[u8], source: Source) -> anyhow::Result<Header> {
+        if head.contains(&b'\r') && !head.contains(&b'\n') {
+            bail!("its lines end in CR alone; save it with LF or CRLF");
+        }
         let needed = match source {
             Source::User => &USER_COLUMNS[..],
             Source::Company => &COMPANY_COLUMNS[..],
@@ -33,7 +36,7 @@ impl Header {
             while let Some(line) = reader.read(&mut record)? {
                 let (columns, missing) = locate(&record, needed);
                 if missing.is_empty() {
-                    check(&record, &columns)?;
+                    refuse_repeats(&record, &columns)?;
                     return Ok(Header { delimiter, line, width: record.len(), columns });
                 }
                 if missing.len() < least_missing.len() {
@@ -66,10 +69,7 @@ fn locate(
     (columns, missing)
 }
 
-fn check(record: &ByteRecord, columns: &[(&str, usize)]) -> anyhow::Result<()> {
-    if record.iter().any(|field| field.trim_ascii_end().contains(&b'\r')) {
-        bail!("its lines end in CR alone; save it with LF or CRLF");
-    }
+fn refuse_repeats(record: &ByteRecord, columns: &[(&str, usize)]) -> anyhow::Result<()> {
     for (name, _) in columns {
         if record.iter().filter(|field| matches(field, name)).count() > 1 {
             bail!("it has two columns for {name}");

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use csv::ByteRecord;
 
 use self::header::Header;
@@ -100,6 +100,8 @@ impl Dump {
                 }
             }
         }
+        // An export that failed must not pass for an audit that found nothing.
+        ensure!(counts.rows > 0, "it has a header and no rows");
         writer.flush()?;
         Ok((sorter.finish()?, counts))
     }

@@ -53,6 +53,7 @@ pub fn decode(
         let text = text.strip_suffix('\r').filter(|_| index + 1 == header.width).unwrap_or(text);
         *field = Some(text).filter(|text| !NULLS.contains(&text.trim()));
     }
+    remove_padding(&mut fields)?;
 
     let [id, version, last_name, first_name, middle_name, company_id] = fields;
     if version.is_some_and(|text| text.contains(['e', 'E']) && text.trim().parse::<f64>().is_ok()) {
@@ -75,4 +76,20 @@ pub fn decode(
         Verdict::Invalid(reason) => Err(reason.to_string()),
         Verdict::Ignored(_) => Err("it is not an upsert".to_owned()),
     }
+}
+
+/// A company's name is stored as it is, spaces included. But an id or a version never has any, so
+/// a space beside one shows that the spaces around this row's fields are only layout.
+fn remove_padding(fields: &mut [Option<&str>]) -> Result<(), String> {
+    let is_padded = fields[..2].iter().flatten().any(|text| text.trim() != *text);
+    if !is_padded {
+        return Ok(());
+    }
+    for text in fields.iter_mut().flatten() {
+        if text.starts_with(' ') && text.trim_start().starts_with('"') {
+            return Err("a space comes before a quoted field; remove it".to_owned());
+        }
+        *text = text.trim();
+    }
+    Ok(())
 }
