@@ -51,6 +51,14 @@ pub struct TopicPartition {
     pub index: i32,
 }
 
+/// An offset, and the leader epoch of the record just before it. Two logs that both have that
+/// epoch there are the same up to the offset.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct EpochOffset {
+    pub epoch: i32,
+    pub offset: i64,
+}
+
 /// A partition of one of identity's two topics.
 #[derive(Clone)]
 pub struct Origin {

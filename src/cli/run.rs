@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use slog::{info, warn};
+use slog::{Logger, info, warn};
 
 use crate::config::{Settings, otel};
 use crate::telemetry::http::{self, Routes};
 use crate::telemetry::{Metrics, Reporter, Tracer, Watchdog, log, systemd};
 use crate::threads::{self, Signal};
-use crate::worker::{self, Worker, WorkerState};
+use crate::worker::{self, Budget, Worker, WorkerState};
 
 /// With a second each for the last spans and log lines, the process is gone within ten.
 const STOP_TIMEOUT: Duration = Duration::from_secs(6);
@@ -32,10 +32,9 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     let metrics = Metrics::new()?;
     let (log, output) = log::start(metrics.log_lines_dropped.clone());
     log::exit_on_panic(log.clone(), output.clone());
-    let terminated = on_termination()?;
+    let terminated = on_termination(log.clone())?;
     info!(log, "started"; "release" => env!("CARGO_PKG_VERSION"), "http_listen" => %listener.local_addr()?);
     unknown_variables.iter().for_each(|name| warn!(log, "unknown-variable"; "variable" => name));
-
     otel.warnings.iter().for_each(|warning| warn!(log, "traces-misconfigured"; "error" => warning));
 
     let tracer = Tracer::start(otel.traces, log.clone(), metrics.spans_dropped.clone());
@@ -52,8 +51,18 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     );
     let reporter =
         Reporter::new(log.clone(), metrics.clone(), tracer.clone(), settings.run.log_rate);
-    let worker =
-        Arc::new(Worker { settings, cluster, database, log, metrics, reporter, state, watchdog });
+    let budget = Budget::default();
+    let worker = Arc::new(Worker {
+        settings,
+        cluster,
+        database,
+        budget,
+        log,
+        metrics,
+        reporter,
+        state,
+        watchdog,
+    });
     let running = worker::start(&worker);
 
     systemd::ready();
@@ -75,17 +84,20 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     std::process::exit(0)
 }
 
-fn on_termination() -> anyhow::Result<Signal> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+fn on_termination(log: Logger) -> anyhow::Result<Signal> {
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let (latch, terminated) = threads::latch();
     threads::spawn("signals", move || {
-        signals.forever().next();
+        // There is nothing to reload: files of credentials are read for each new connection.
+        while signals.forever().next() == Some(SIGHUP) {
+            info!(log, "hangup-ignored");
+        }
         drop(latch);
     });
     Ok(terminated)
 }
 
-/// The longest backoff, and ten deadlines run out in a row.
+/// The longest backoff, and ten timeouts run out in a row.
 fn longest_turn(settings: &Settings) -> Duration {
     let kafka = settings.kafka.kafka_timeout.max(settings.run.kafka_session_timeout);
     Duration::from_secs(60) + kafka.max(settings.database.database_timeout) * 10

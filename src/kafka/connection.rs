@@ -4,13 +4,13 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 
 use super::versions::{Api, Versions};
-use super::{Address, Cluster, Error, sasl};
+use super::{Address, Error, Security, sasl};
 use crate::net;
 
 pub const CLIENT_ID: &str = env!("CARGO_PKG_NAME");
@@ -18,30 +18,41 @@ pub const CLIENT_ID: &str = env!("CARGO_PKG_NAME");
 /// A broker's own default limit on a request, and so on any batch that it could hold.
 const MAX_REPLY_BYTES: usize = 100 << 20;
 
+/// Is told a reply's size before the reply is read, and may wait until there is memory for it.
+pub type Reserve<'a> = &'a mut dyn FnMut(usize);
+
 trait Stream: Read + Write + Send {}
 impl<T: Read + Write + Send> Stream for T {}
 
 pub struct Connection {
     pub broker: Address,
     pub versions: Versions,
-    cluster: Cluster,
+    security: Security,
+    timeout: Duration,
     stream: Box<dyn Stream>,
     /// The socket under `stream`, for its timeouts.
     socket: TcpStream,
     correlation_id: i32,
     log_in_again_at: Option<Instant>,
+    /// The broker reads no request before this.
+    throttled_until: Instant,
 }
 
 impl Connection {
-    pub fn open(cluster: &Cluster, broker: &Address) -> Result<Connection, Error> {
-        let mut connection = Connection::greet(cluster, broker)
-            .map_err(|cause| Error::Connect(format!("{broker}: {cause:#}")))?;
+    pub fn open(
+        broker: &Address,
+        security: &Security,
+        timeout: Duration,
+    ) -> Result<Connection, Error> {
+        let mut connection = Connection::handshake(broker, security, timeout).map_err(|cause| {
+            Error::Unreachable { broker: broker.clone(), cause: format!("{cause:#}") }
+        })?;
         connection.log_in()?;
         Ok(connection)
     }
 
     pub fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
-        self.call_waiting(request, Duration::ZERO)
+        self.call_waiting(request, Duration::ZERO, &mut |_| ())
     }
 
     /// For a request that the broker may rightly hold for as long as `wait`.
@@ -49,20 +60,33 @@ impl Connection {
         &mut self,
         request: &R,
         wait: Duration,
+        reserve: Reserve<'_>,
     ) -> Result<R::Response, Error> {
         if self.log_in_again_at.take_if(|due| *due <= Instant::now()).is_some() {
             self.log_in()?;
         }
-        let version = self.versions.common::<R>().context("it is too old for that request");
-        version.and_then(|version| self.exchange(request, version, wait)).map_err(|cause| {
-            let (broker, cause) = (self.broker.clone(), format!("{cause:#}"));
-            Error::Exchange { broker, request: R::NAME, cause }
+        let Some(version) = self.versions.common::<R>() else {
+            return Err(Error::Unsupported { broker: self.broker.clone(), request: R::NAME });
+        };
+        self.exchange(request, version, wait, reserve).map_err(|cause| Error::Exchange {
+            broker: self.broker.clone(),
+            request: R::NAME,
+            cause: format!("{cause:#}"),
         })
     }
 
-    fn greet(cluster: &Cluster, broker: &Address) -> anyhow::Result<Connection> {
-        let socket = net::connect((broker.host.as_str(), broker.port), cluster.timeout)?;
-        let stream: Box<dyn Stream> = match cluster.security.connector()? {
+    /// How much longer a quota holds this connection up.
+    pub fn throttle(&self) -> Duration {
+        self.throttled_until.saturating_duration_since(Instant::now())
+    }
+
+    fn handshake(
+        broker: &Address,
+        security: &Security,
+        timeout: Duration,
+    ) -> anyhow::Result<Connection> {
+        let socket = net::connect((broker.host.as_str(), broker.port), timeout)?;
+        let stream: Box<dyn Stream> = match security.connector()? {
             None => Box::new(socket.try_clone()?),
             Some(tls) => Box::new(
                 tls.connect(&broker.host, socket.try_clone()?)
@@ -72,19 +96,22 @@ impl Connection {
         let mut connection = Connection {
             broker: broker.clone(),
             versions: Versions::default(),
-            cluster: cluster.clone(),
+            security: security.clone(),
+            timeout,
             stream,
             socket,
             correlation_id: 0,
             log_in_again_at: None,
+            throttled_until: Instant::now(),
         };
-        let reply = connection.exchange(&ApiVersionsRequest::default(), 0, Duration::ZERO)?;
+        let reply =
+            connection.exchange(&ApiVersionsRequest::default(), 0, Duration::ZERO, &mut |_| ())?;
         connection.versions = Versions::new(reply);
         Ok(connection)
     }
 
     fn log_in(&mut self) -> Result<(), Error> {
-        if let Some(credentials) = self.cluster.security.sasl.clone() {
+        if let Some(credentials) = self.security.sasl.clone() {
             let started = Instant::now();
             let lifetime = sasl::log_in(self, &credentials)?;
             // Early, for the broker closes a connection that speaks after its session has ended.
@@ -99,6 +126,7 @@ impl Connection {
         request: &R,
         version: i16,
         wait: Duration,
+        reserve: Reserve<'_>,
     ) -> anyhow::Result<R::Response> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let mut frame = vec![0; 4];
@@ -112,9 +140,10 @@ impl Connection {
         let length = i32::try_from(frame.len() - 4)?;
         frame[..4].copy_from_slice(&length.to_be_bytes());
 
-        let timeout = self.cluster.timeout + wait;
+        let timeout = self.timeout + wait + self.throttle();
         self.socket.set_read_timeout(Some(timeout))?;
-        let reply = self.stream.write_all(&frame).and_then(|()| read_frame(&mut self.stream));
+        let reply =
+            self.stream.write_all(&frame).and_then(|()| read_frame(&mut self.stream, reserve));
         let mut reply = reply.map_err(|error| match error.kind() {
             ErrorKind::WouldBlock => anyhow!("silent for {} s", timeout.as_secs()),
             ErrorKind::UnexpectedEof => {
@@ -124,14 +153,17 @@ impl Connection {
         })?;
         let header = ResponseHeader::decode(&mut reply, R::Response::header_version(version))?;
         ensure!(header.correlation_id == self.correlation_id, "its reply is to another request");
-        R::Response::decode(&mut reply, version)
+        let response = R::Response::decode(&mut reply, version)?;
+        let throttle_ms = u64::try_from(R::throttle_ms(&response)).unwrap_or_default();
+        self.throttled_until = Instant::now() + Duration::from_millis(throttle_ms);
+        Ok(response)
     }
 
     /// A listener that wants TLS or SASL says nothing to a client without it, and hangs up.
     fn likely_mistake(&self) -> &'static str {
         match self.correlation_id {
-            1 if self.cluster.security.tls.is_none() => " (does it need WALLET_SYNC_KAFKA_TLS?)",
-            2 if self.cluster.security.sasl.is_none() => {
+            1 if self.security.tls.is_none() => " (does it need WALLET_SYNC_KAFKA_TLS?)",
+            2 if self.security.sasl.is_none() => {
                 " (does it need WALLET_SYNC_KAFKA_SASL_MECHANISM?)"
             }
             _ => "",
@@ -145,9 +177,10 @@ impl sasl::Transport for Connection {
     }
 }
 
-fn read_frame(stream: &mut impl Read) -> io::Result<Bytes> {
+fn read_frame(stream: &mut impl Read, reserve: Reserve<'_>) -> io::Result<Bytes> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
+    // The first bytes of a TLS alert.
     if let [0x15, 0x03, ..] = length {
         return Err(io::Error::other("it speaks TLS; set WALLET_SYNC_KAFKA_TLS"));
     }
@@ -157,6 +190,7 @@ fn read_frame(stream: &mut impl Read) -> io::Result<Bytes> {
             "its reply claims {length} bytes, which is over 100 MiB"
         )));
     }
+    reserve(length);
     let mut frame = vec![0; length];
     stream.read_exact(&mut frame)?;
     Ok(frame.into())
@@ -166,7 +200,8 @@ fn read_frame(stream: &mut impl Read) -> io::Result<Bytes> {
 mod tests {
     #[test]
     fn an_absurd_reply_length_is_refused_before_anything_is_allocated() {
-        let error = super::read_frame(&mut &[0x7f, 0xff, 0xff, 0xff, 0][..]).unwrap_err();
+        let error =
+            super::read_frame(&mut &[0x7f, 0xff, 0xff, 0xff, 0][..], &mut |_| ()).unwrap_err();
         assert_eq!(error.to_string(), "its reply claims 2147483647 bytes, which is over 100 MiB");
     }
 }

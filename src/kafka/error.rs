@@ -9,8 +9,15 @@ use super::fetch::FallbackReason;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// No broker at all answers.
     #[error("cannot connect to Kafka ({0}); check the brokers and WALLET_SYNC_KAFKA_BROKERS")]
     Connect(String),
+    #[error("cannot connect to Kafka at {broker}: {cause}")]
+    Unreachable { broker: Address, cause: String },
+    #[error(
+        "Kafka at {broker} supports no version of {request} that we do; use Kafka 1.0 or later"
+    )]
+    Unsupported { broker: Address, request: &'static str },
     #[error("Kafka at {broker} did not answer {request}: {cause}")]
     Exchange { broker: Address, request: &'static str, cause: String },
     #[error("Kafka refused the login ({0}); check the WALLET_SYNC_KAFKA_SASL_* settings")]
@@ -19,12 +26,56 @@ pub enum Error {
     MissingTopic(String),
     #[error("Kafka denied access to {0}; grant the ACL Read, or Write on the dead-letter topic")]
     Denied(Resource),
-    #[error("Kafka reports {code} for {resource}")]
+    #[error("Kafka reports {code} for {resource}{}", remedy(*.code))]
     Refused { resource: Resource, code: ResponseError },
     #[error("the record batch at offset {offset} cannot be read: {cause}")]
     Corrupt { offset: i64, cause: String },
     #[error("the `kafka` fetcher cannot work: {0}; set WALLET_SYNC_KAFKA_FETCHER to auto or wire")]
     Pinned(FallbackReason),
+    #[error(
+        "group {group} has members of another program ({}), and no position is stored yet; \
+         stop them first, as the cut-over in docs/tools.md says, or change WALLET_SYNC_GROUP",
+        members.join(", ")
+    )]
+    ForeignMembers { group: String, members: Vec<String> },
+    #[error("{0} while it was being read; try again")]
+    Discontinuity(Discontinuity),
+}
+
+/// The partition no longer continues from the reader's position.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Discontinuity {
+    #[error("Kafka deleted the records below offset {start}")]
+    Deleted { start: i64 },
+    /// Records that were read are gone, or may be, and others may have their offsets.
+    #[error("Kafka truncated the log")]
+    Truncated { resume_at: i64, is_certain: bool },
+    #[error("the topic was deleted and made again")]
+    TopicReplaced,
+}
+
+fn remedy(code: ResponseError) -> &'static str {
+    match code {
+        ResponseError::InvalidSessionTimeout => {
+            "; set WALLET_SYNC_KAFKA_SESSION_TIMEOUT within the brokers' \
+             group.min.session.timeout.ms and group.max.session.timeout.ms"
+        }
+        ResponseError::InconsistentGroupProtocol => {
+            "; a member of another program does not offer the range assignor (it is \
+             cooperative-sticky, say): stop it, or change WALLET_SYNC_GROUP"
+        }
+        ResponseError::GroupMaxSizeReached => {
+            "; stop an instance, or raise the brokers' group.max.size"
+        }
+        ResponseError::InvalidRecord => {
+            "; a compacted topic refuses a dead letter without a key: set its cleanup.policy to delete"
+        }
+        ResponseError::NotEnoughReplicas | ResponseError::NotEnoughReplicasAfterAppend => {
+            "; fewer of its replicas are in sync than min.insync.replicas: bring the brokers back"
+        }
+        ResponseError::LeaderNotAvailable => "; no broker with its data is up",
+        _ => "",
+    }
 }
 
 /// What an ACL is granted on.
@@ -55,7 +106,17 @@ impl Resource {
 }
 
 impl Error {
-    pub fn is_out_of_range(&self) -> bool {
+    /// Whether this is what a moving leader or coordinator looks like, so that trying again at
+    /// once is likely to work.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Error::Unreachable { .. } | Error::Exchange { .. } => true,
+            Error::Refused { code, .. } => code.is_retriable(),
+            _ => false,
+        }
+    }
+
+    pub(super) fn is_out_of_range(&self) -> bool {
         self.code() == Some(ResponseError::OffsetOutOfRange)
     }
 

@@ -1,85 +1,113 @@
 //! A connection to one partition's leader, and the questions it answers besides fetches.
+//!
+//! Every request carries the leader's epoch (KIP-320). Without it a broker that has become a
+//! follower would go on answering, from a log that may lag.
 
-use std::ops::Range;
-
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{BrokerId, DescribeProducersRequest, ListOffsetsRequest};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::{
+    BrokerId, FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest,
+};
 use uuid::Uuid;
 
-use super::cluster::topic_name;
 use super::connection::Connection;
 use super::error::Resource;
+use super::versions::{NO_EPOCH, topic_name};
 use super::{Cluster, Error};
-use crate::record::TopicPartition;
+use crate::record::{EpochOffset, TopicPartition};
 
 pub const READ_COMMITTED: i8 = 1;
+const READ_UNCOMMITTED: i8 = 0;
+
+/// The default replica id is 0, which would make the broker take us for a follower.
+const CONSUMER: BrokerId = BrokerId(-1);
+
+/// The last Fetch version that followers refuse (KIP-392).
+const FETCH_FROM_LEADER_ONLY: i16 = 10;
+/// The last Fetch version that names a topic rather than its id.
+const FETCH_BY_NAME: i16 = 12;
 
 pub struct Leader {
     pub partition: TopicPartition,
     pub topic_id: Uuid,
+    pub epoch: i32,
     pub connection: Connection,
     pub resource: Resource,
 }
 
+/// The bounds of a partition's log.
+#[derive(Clone, Copy)]
+pub enum Bound {
+    /// The earliest record kept.
+    Start,
+    /// The first record of an open transaction, or else the high watermark.
+    LastStable,
+    /// The first record that is not yet replicated.
+    HighWatermark,
+}
+
 impl Leader {
     pub fn find(cluster: &Cluster, partition: &TopicPartition) -> Result<Leader, Error> {
-        let mut connection = cluster.any_broker()?;
-        let topic = connection.topic(&partition.topic)?;
-        Ok(Leader {
-            connection: cluster.redirect(connection, topic.leader(partition.index)?)?,
-            partition: partition.clone(),
-            topic_id: topic.id,
-            resource: Resource::Topic(topic.name),
-        })
+        let (topic, open) = cluster.ask_any(|it| cluster.topic_from(it, &partition.topic))?;
+        let leader = topic.leader(partition.index)?;
+        let (epoch, mut connection) = (leader.epoch, cluster.redirect(open, &leader.broker)?);
+        if epoch == NO_EPOCH {
+            connection.versions.limit::<FetchRequest>(FETCH_FROM_LEADER_ONLY);
+        } else if topic.id.is_nil() {
+            connection.versions.limit::<FetchRequest>(FETCH_BY_NAME);
+        }
+        let resource = Resource::Topic(topic.name);
+        Ok(Leader { partition: partition.clone(), topic_id: topic.id, epoch, connection, resource })
     }
 
-    /// From the earliest record kept to the first that is not yet committed.
-    pub fn offsets(&mut self) -> Result<Range<i64>, Error> {
+    pub fn offset_at(&mut self, bound: Bound) -> Result<i64, Error> {
         const EARLIEST: i64 = -2;
         const LATEST: i64 = -1;
-        Ok(self.offset_at(EARLIEST)?..self.offset_at(LATEST)?)
-    }
-
-    /// Fails if the name now belongs to another topic than the one we found.
-    pub fn confirm_topic(&mut self) -> Result<(), Error> {
-        match self.connection.topic(&self.partition.topic)?.id == self.topic_id {
-            true => Ok(()),
-            false => Err(self.resource.error(ResponseError::InconsistentTopicId)),
-        }
-    }
-
-    /// Whether a producer that the broker still remembers has begun a transaction here.
-    pub fn has_transactional_producer(&mut self) -> Result<bool, Error> {
-        let topic = TopicRequest::default()
-            .with_name(topic_name(&self.partition.topic))
-            .with_partition_indexes(vec![self.partition.index]);
-        let reply =
-            self.connection.call(&DescribeProducersRequest::default().with_topics(vec![topic]))?;
-        let partition =
-            self.resource.only(reply.topics.into_iter().flat_map(|it| it.partitions))?;
-        self.resource.check(partition.error_code)?;
-        let mut producers = partition.active_producers.iter();
-        Ok(producers.any(|it| it.current_txn_start_offset >= 0 || it.coordinator_epoch >= 0))
-    }
-
-    fn offset_at(&mut self, timestamp: i64) -> Result<i64, Error> {
+        let (timestamp, isolation_level) = match bound {
+            Bound::Start => (EARLIEST, READ_UNCOMMITTED),
+            Bound::LastStable => (LATEST, READ_COMMITTED),
+            Bound::HighWatermark => (LATEST, READ_UNCOMMITTED),
+        };
         let partition = ListOffsetsPartition::default()
             .with_partition_index(self.partition.index)
+            .with_current_leader_epoch(self.epoch)
             .with_timestamp(timestamp);
         let topic = ListOffsetsTopic::default()
             .with_name(topic_name(&self.partition.topic))
             .with_partitions(vec![partition]);
-        // The default replica id is 0, which would make the broker take us for a follower.
         let request = ListOffsetsRequest::default()
-            .with_replica_id(BrokerId(-1))
-            .with_isolation_level(READ_COMMITTED)
+            .with_replica_id(CONSUMER)
+            .with_isolation_level(isolation_level)
             .with_topics(vec![topic]);
         let reply = self.connection.call(&request)?;
         let partition =
             self.resource.only(reply.topics.into_iter().flat_map(|it| it.partitions))?;
         self.resource.check(partition.error_code)?;
         Ok(partition.offset)
+    }
+
+    /// The latest epoch up to `epoch` in the leader's log, and where it ends. `None` if the broker
+    /// is too old to say.
+    pub fn end_of_epoch(&mut self, epoch: i32) -> Result<Option<EpochOffset>, Error> {
+        let partition = OffsetForLeaderPartition::default()
+            .with_partition(self.partition.index)
+            .with_current_leader_epoch(self.epoch)
+            .with_leader_epoch(epoch);
+        let topic = OffsetForLeaderTopic::default()
+            .with_topic(topic_name(&self.partition.topic))
+            .with_partitions(vec![partition]);
+        let request = OffsetForLeaderEpochRequest::default()
+            .with_replica_id(CONSUMER)
+            .with_topics(vec![topic]);
+        let reply = match self.connection.call(&request) {
+            Err(Error::Unsupported { .. }) => return Ok(None),
+            reply => reply?,
+        };
+        let partition =
+            self.resource.only(reply.topics.into_iter().flat_map(|it| it.partitions))?;
+        self.resource.check(partition.error_code)?;
+        Ok(Some(EpochOffset { epoch: partition.leader_epoch, offset: partition.end_offset }))
     }
 }

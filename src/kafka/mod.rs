@@ -2,23 +2,30 @@
 //!
 //! Invariant: no request can create a topic, and only [`Producer`] writes to one.
 
+mod address;
+mod cache;
 mod cluster;
 mod connection;
 mod error;
 mod fetch;
 mod group;
 mod leader;
+mod leader_watch;
 mod produce;
 mod sasl;
 mod scan;
 mod security;
+mod topic;
 mod versions;
 
-pub use cluster::{Address, Cluster, Topic};
-pub use error::Error;
-pub use fetch::{Choice, FetcherKind, FetcherSetting, Reader};
+pub use address::Address;
+pub use cluster::Cluster;
+pub use error::{Discontinuity, Error};
+pub use fetch::{Choice, FallbackReason, FetcherKind, FetcherSetting, Reader};
 pub use group::{Coordinator, GroupOutcome, Member};
+pub use leader_watch::LeaderWatch;
 pub use produce::{Message, Producer};
 pub use sasl::*;
 pub use scan::{Scan, ScanProgress};
 pub use security::Security;
+pub use topic::{Operation, Topic};

@@ -8,9 +8,8 @@ use kafka_protocol::records::{
     Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
 };
 
-use super::cluster::{millis, topic_name};
 use super::leader::Leader;
-use super::versions::Api;
+use super::versions::{Api, millis, topic_name};
 use super::{Cluster, Error};
 
 const ALL_IN_SYNC_REPLICAS: i16 = -1;
@@ -26,19 +25,19 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// Producers with the same `lane` share a partition, so their messages stay in order.
-    pub fn open(cluster: &Cluster, topic: &str, lane: i32) -> Result<Producer, Error> {
+    /// Producers with the same `slot` share a partition, so their messages stay in order.
+    pub fn open(cluster: &Cluster, topic: &str, slot: i32) -> Result<Producer, Error> {
         let partitions = cluster.topic(topic)?.partitions();
-        let partition = partitions.iter().cycle().nth(lane.unsigned_abs() as usize);
+        let partition = partitions.iter().cycle().nth(slot.unsigned_abs() as usize);
         let partition = partition.ok_or_else(|| Error::MissingTopic(topic.to_owned()))?;
-        // Half, so that the broker's own timeout, whose error says more, comes before ours.
+        // The broker gets half the timeout, so that its more specific error arrives before ours.
         Ok(Producer {
             leader: Leader::find(cluster, partition)?,
             timeout_ms: millis(cluster.timeout / 2),
         })
     }
 
-    /// All of them or none.
+    /// Writes all the messages or none.
     pub fn send(&mut self, messages: &[Message]) -> Result<(), Error> {
         let Leader { partition, connection, resource, .. } = &mut self.leader;
         let records = encode(messages).map_err(|cause| Error::Exchange {

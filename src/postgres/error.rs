@@ -1,11 +1,14 @@
-//! PostgreSQL's failures, sorted and worded so that they can be logged.
+//! PostgreSQL's failures, sorted by what to do next and worded so that they can be logged.
 
 use std::error::Error as _;
 use std::io;
 
 use postgres::error::{DbError, SqlState};
 
-#[derive(Debug, thiserror::Error)]
+/// Each SQLSTATE and its condition, from appendix A of PostgreSQL's manual.
+const CONDITIONS: &str = include_str!("conditions.txt");
+
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot connect to PostgreSQL ({0}); check the server and WALLET_SYNC_DATABASE_URL")]
     Connect(String),
@@ -15,11 +18,20 @@ pub enum Error {
     Schema(String),
     #[error("PostgreSQL: {0}; grant the role what docs/security.md lists")]
     Denied(String),
-    #[error("PostgreSQL: {0}; another session holds a lock that the worker needs")]
+    #[error("PostgreSQL: {0}; another session holds the writers' advisory lock")]
+    WritersLocked(String),
+    #[error("PostgreSQL: {0}; another session holds a lock on the row or the table")]
     LockTimeout(String),
+    #[error("PostgreSQL: {0}; look for a slow trigger, or raise WALLET_SYNC_DATABASE_TIMEOUT")]
+    Timeout(String),
+    #[error("PostgreSQL rejects the row: {0}")]
+    Rejected(Rejection),
     /// Another writer got to the same row or message id first. Reading again settles it.
     #[error("another writer changed the same rows")]
     Conflict,
+    /// A conflict too, unless it keeps happening.
+    #[error("a trigger or policy on wallet.user_display_replicas dropped the write")]
+    Unwritten,
     /// The stored position is not where the batch starts, and nothing was written.
     #[error("the stored position has moved")]
     PositionMoved,
@@ -32,25 +44,47 @@ pub enum Error {
 #[error("{0}")]
 pub struct Rejection(pub String);
 
+impl Error {
+    /// Whether it may be due to some of a batch's rows, so that the others can still be written.
+    pub fn is_about_rows(&self) -> bool {
+        matches!(self, Error::LockTimeout(_) | Error::Timeout(_) | Error::Rejected(_))
+    }
+}
+
 impl From<postgres::Error> for Error {
     fn from(error: postgres::Error) -> Error {
         let text = describe(&error);
-        match error.code().cloned() {
-            Some(SqlState::UNIQUE_VIOLATION) if is_on_our_key(&error) => Error::Conflict,
-            Some(SqlState::T_R_DEADLOCK_DETECTED) => Error::Conflict,
-            Some(SqlState::UNDEFINED_TABLE | SqlState::INVALID_SCHEMA_NAME) => Error::Schema(text),
-            Some(SqlState::INSUFFICIENT_PRIVILEGE) => Error::Denied(text),
-            Some(SqlState::LOCK_NOT_AVAILABLE) => Error::LockTimeout(text),
+        let Some(reported) = error.as_db_error() else { return Error::Other(text) };
+        match *reported.code() {
+            SqlState::T_R_DEADLOCK_DETECTED => Error::Conflict,
+            SqlState::LOCK_NOT_AVAILABLE => Error::LockTimeout(text),
+            SqlState::QUERY_CANCELED => Error::Timeout(text),
+            SqlState::UNIQUE_VIOLATION if is_on_our_key(reported) => Error::Conflict,
+            _ if is_rejection(reported) => Error::Rejected(Rejection(text)),
+            SqlState::UNDEFINED_TABLE | SqlState::INVALID_SCHEMA_NAME => Error::Schema(text),
+            SqlState::INSUFFICIENT_PRIVILEGE => Error::Denied(text),
             _ => Error::Other(text),
         }
     }
 }
 
 /// Not every unique index is ours: one that the wallet added must be reported, not retried.
-fn is_on_our_key(error: &postgres::Error) -> bool {
-    let error = error.as_db_error();
-    let is_inbox = error.and_then(DbError::table) == Some("identity_sync_inbox");
-    is_inbox || error.and_then(DbError::detail).is_some_and(|detail| detail.contains("(user_id)="))
+fn is_on_our_key(error: &DbError) -> bool {
+    match error.table() {
+        _ if is_in_function(error) => false,
+        Some("identity_sync_inbox") => true,
+        Some("user_display_replicas") => error.detail().is_some_and(|it| it.contains("(user_id)=")),
+        _ => false,
+    }
+}
+
+fn is_rejection(error: &DbError) -> bool {
+    const ABOUT_THE_VALUES: [&str; 4] = ["22", "23", "44", "54"];
+    const ABOUT_THE_SERVER: [&str; 5] = ["08", "53", "57", "58", "XX"];
+    let breaks_policy = error.routine() == Some("ExecWithCheckOptions");
+    breaks_policy
+        || is_of_class(error, &ABOUT_THE_VALUES)
+        || is_in_function(error) && !is_of_class(error, &ABOUT_THE_SERVER)
 }
 
 /// Never `DETAIL` or `CONTEXT`, which quote whole rows.
@@ -63,19 +97,61 @@ pub fn describe(error: &postgres::Error) -> String {
         };
     };
     let code = reported.code().code();
-    if may_quote_a_value(reported) {
-        format!("SQLSTATE {code}, whose message may hold a name and is left to the server's log")
-    } else {
-        format!("{} (SQLSTATE {code})", reported.message())
+    let mut text = format!("{} (SQLSTATE {code})", condition(code));
+    // A trigger that raises an error can put a name in any of its fields.
+    if reported.routine() == Some("exec_stmt_raise") {
+        return text + ", raised by a trigger; its message is left to the server's log";
+    }
+    let objects = [
+        ("table", reported.table()),
+        ("column", reported.column()),
+        ("constraint", reported.constraint()),
+    ];
+    for (kind, name) in objects {
+        text.extend(name.map(|name| format!(", {kind} {name}")));
+    }
+    if is_in_function(reported) {
+        text += ", in a trigger";
+    }
+    match may_quote_a_value(reported) {
+        true => text + "; its message is left to the server's log",
+        false => format!("{text}: {}", reported.message()),
     }
 }
 
-/// Data exceptions quote their input, and code in a trigger can say anything under any SQLSTATE.
+/// An unlisted code has the condition of its class.
+fn condition(code: &str) -> &'static str {
+    let find =
+        |code: &str| CONDITIONS.lines().find_map(|line| line.strip_prefix(code)?.strip_prefix(' '));
+    find(code).or_else(|| find(&format!("{}000", code.get(..2)?))).unwrap_or("custom error")
+}
+
+/// Data exceptions quote their input, and a function may have built its SQL from a row.
 fn may_quote_a_value(error: &DbError) -> bool {
-    const NAME_ONLY_OBJECTS: [&str; 14] =
-        ["08", "0A", "23", "25", "26", "28", "3D", "3F", "40", "42", "53", "55", "57", "58"];
-    let is_from_a_function = error.routine() == Some("exec_stmt_raise")
-        || error.where_().is_some_and(|context| context.contains("PL/"));
-    let code = error.code().code();
-    is_from_a_function || !NAME_ONLY_OBJECTS.iter().any(|class| code.starts_with(class))
+    const NEVER_QUOTE: [&str; 4] = ["22001", "23", "55P03", "57"];
+    const QUOTE_ONLY_SQL: [&str; 12] =
+        ["08", "0A", "25", "26", "28", "3D", "3F", "40", "42", "53", "55", "58"];
+    !(is_of_class(error, &NEVER_QUOTE)
+        || is_of_class(error, &QUOTE_ONLY_SQL) && !is_in_function(error))
+}
+
+fn is_in_function(error: &DbError) -> bool {
+    error.routine() == Some("exec_stmt_raise")
+        || error.where_().is_some_and(|context| context.contains("PL/"))
+}
+
+fn is_of_class(error: &DbError, classes: &[&str]) -> bool {
+    classes.iter().any(|class| error.code().code().starts_with(class))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::condition;
+
+    #[test]
+    fn every_code_has_a_condition_in_words() {
+        assert_eq!(condition("23514"), "check violation");
+        assert_eq!(condition("23ZZZ"), "integrity constraint violation");
+        assert_eq!(condition("ZZ001"), "custom error");
+    }
 }

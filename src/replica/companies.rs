@@ -70,3 +70,45 @@ pub fn plan(
     }
     plan
 }
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::replica::CompanyNames;
+    use crate::replica::Outcome::{NoRows, Stale, Upserted};
+
+    /// The outcomes, the name written and whether agents get it, for a company known at version 5.
+    fn run(versions: &[i64], agents: Agents) -> (Vec<Outcome>, String, bool) {
+        let id = CompanyId(Uuid::max());
+        let snapshot = |&version| CompanySnapshot {
+            id,
+            name: format!("v{version}"),
+            version: Version(version),
+        };
+        let snapshots: Vec<_> = versions.iter().map(snapshot).collect();
+        let newest = Some(CompanyName { guard: Some(Version(5)), name: "v5".into() });
+        let stored = HashMap::from([(id, Stored { newest, agents })]);
+        let plan =
+            plan(&Vec::from_iter(&snapshots), stored, Rules::Consume(CompanyNames::Siblings));
+        (plan.outcomes, plan.writes[&id].name.clone(), plan.writes[&id].rename_agents)
+    }
+
+    #[test]
+    fn the_highest_version_renames_the_agents() {
+        let agents = Agents::OldestGuard(Some(Version(5)));
+        assert_eq!(run(&[5, 7, 6], agents), (vec![Stale, Upserted, Stale], "v7".into(), true));
+        assert_eq!(run(&[4], agents), (vec![Stale], "v5".into(), false));
+    }
+
+    #[test]
+    fn a_late_event_gives_nameless_agents_the_newest_name_and_not_its_own() {
+        assert_eq!(run(&[2], Agents::OldestGuard(None)), (vec![Upserted], "v5".into(), true));
+    }
+
+    #[test]
+    fn a_company_without_agents_is_only_remembered() {
+        assert_eq!(run(&[6], Agents::None), (vec![NoRows], "v6".into(), false));
+    }
+}

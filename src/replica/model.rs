@@ -98,6 +98,13 @@ impl Snapshot {
     }
 }
 
+impl UserSnapshot {
+    /// Whether the row has this name and company, at whatever version.
+    pub fn agrees_with(&self, row: &Row) -> bool {
+        self.display_name == row.display_name && self.company == row.company.id
+    }
+}
+
 impl Company {
     pub fn known_name(&self) -> Option<CompanyName> {
         let name = self.name.clone()?;

@@ -100,15 +100,21 @@ impl Reporter {
         [consumed, upserted, stale, duplicates, no_rows].iter().for_each(|counter| counter.flush());
     }
 
-    pub fn ignored(&self, origin: &Origin, records: Vec<Ignored>) {
+    pub fn ignored(&self, origin: &Origin, ignored: Ignored) {
         for counters in [&self.metrics.consumed, &self.metrics.ignored] {
-            counters.with_label_values(&[origin.source.label()]).inc_by(records.len() as u64);
+            counters.with_label_values(&[origin.source.label()]).inc();
         }
         let mut seen = lock(&self.ignored_types);
-        for ignored in records {
-            if seen.len() < MAX_IGNORED_TYPES && seen.insert((origin.source, ignored.clone())) {
-                warn!(self.log, "ignored"; "event_type" => %ignored, "source" => origin.source.label());
-            }
+        if seen.len() < MAX_IGNORED_TYPES && seen.insert((origin.source, ignored.clone())) {
+            warn!(self.log, "ignored"; "event_type" => %ignored, "source" => origin.source.label());
+        }
+    }
+
+    pub fn regressed(&self, origin: &Origin, event: &Event, context: &Context) {
+        self.metrics.version_regressions.with_label_values(&[origin.source.label()]).inc();
+        if self.has_room_for_warning("version-regressed") {
+            warn!(self.log.new(identity(event)), "version-regressed";
+                "offset" => context.offset, "partition" => origin.partition.index, "source" => origin.source.label());
         }
     }
 
@@ -140,6 +146,7 @@ impl Reporter {
         let count = |name| folded.get(name).copied().unwrap_or(0);
         if !folded.is_empty() {
             info!(self.log, "summary";
+                "version_regressed" => count("version-regressed"),
                 "name_altered" => count("name-altered"), "contract_mismatch" => count("contract-mismatch"),
                 "no_rows" => count("no-rows"), "skipped_stale" => count("skipped-stale"),
                 "skipped_duplicate" => count("skipped-duplicate"), "upserted" => count("upserted"),
@@ -147,19 +154,22 @@ impl Reporter {
         }
     }
 
+    fn has_room_for_warning(&self, name: &'static str) -> bool {
+        let mut limit = lock(&self.warnings);
+        limit.top_up(Instant::now());
+        limit.admits(&[name])
+    }
+
     fn warn_of_oddities(&self, context: &Context, log: impl Fn() -> Logger) {
-        let has_room = |name| {
-            let mut limit = lock(&self.warnings);
-            limit.top_up(Instant::now());
-            limit.admits(&[name])
-        };
         if context.contract_mismatch {
             self.metrics.contract_mismatches.inc();
-            if has_room("contract-mismatch") {
+            if self.has_room_for_warning("contract-mismatch") {
                 warn!(log(), "contract-mismatch");
             }
         }
-        for change in context.alterations.iter().filter(|_| has_room("name-altered")) {
+        for change in
+            context.alterations.iter().filter(|_| self.has_room_for_warning("name-altered"))
+        {
             warn!(log(), "name-altered"; "change" => %change);
         }
     }

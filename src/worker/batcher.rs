@@ -1,5 +1,6 @@
-//! Turns a partition's next records into a fetched_batch: fetched, decoded, and sorted by verdict.
+//! Turns a partition's next records into a batch: fetched, decoded, and sorted by verdict.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -7,182 +8,188 @@ use chrono::{DateTime, Utc};
 use slog::{Logger, info};
 
 use super::Worker;
+use super::budget::Reservation;
+use super::progress::SeenEnd;
 use super::state::PartitionState;
 use crate::dead_letter::Reject;
 use crate::decode::{self, Context, Decoded, Ignored, MetadataNames, Verdict};
-use crate::kafka::{Choice, Error, Reader};
-use crate::postgres::{Batch, Position, Step};
+use crate::kafka::{Choice, Error, FallbackReason, Reader};
+use crate::postgres::Position;
 use crate::replica::{CompanyNames, Event, Rules};
+
+/// About one default batch, and above a broker's default limit on a record batch, which the `kafka`
+/// crate must get whole.
+pub const FETCH_BYTES: usize = 3 << 19;
+
+/// A compressed reply can hold any number of records. Those beyond this, or beyond the batch size if
+/// that is larger, are fetched again.
+const MAX_RECORDS: usize = 12_000;
 
 /// Invalid records are held whole until they are dead-lettered.
 const MAX_REJECT_BYTES: usize = 1 << 20;
 
+/// Roughly what a decoded record takes, with its share of a writer's working memory.
+const DECODED_BYTES: usize = 400;
+
 pub struct Batcher<'a> {
     worker: &'a Worker,
-    partition_state: &'a PartitionState,
-    log: &'a Logger,
+    state: &'a PartitionState,
+    log: Logger,
     names: MetadataNames,
-    fetch_bytes: i32,
-    /// Where the next fetched_batch begins. It runs ahead of the stored position.
-    position: Position,
-    /// `None` after an error.
-    reader: Option<Reader>,
+    pub reader: Reader,
     announced: Option<Choice>,
 }
 
-pub struct FetchedBatch {
-    pub batch: Arc<Batch>,
-    pub step: Step,
-    pub contents: Contents,
-    /// The step is over records that the partition no longer has.
-    pub is_gap: bool,
-    /// Where the partition ended when it was `seen_at`.
-    pub end: i64,
-    pub seen_at: Instant,
-    pub fetched: SystemTime,
-}
-
-/// What a fetched_batch holds besides its events.
-#[derive(Default)]
-pub struct Contents {
+pub struct FetchedBatch<'a> {
+    pub events: Arc<Vec<Event>>,
     /// One for each event.
     pub contexts: Vec<Context>,
-    pub ignored: Vec<Ignored>,
+    /// How many of the events are committed.
+    pub applied: usize,
+    pub rules: Rules,
+    /// In order of offset.
+    pub passed_over: VecDeque<(Context, PassedOver)>,
     pub rejects: Vec<Reject>,
+    /// The position after its last record, and that record's leader epoch.
+    pub to: i64,
+    pub epoch: Option<i32>,
+    /// Whether more could be read at once.
+    pub has_more: bool,
+    pub end: SeenEnd,
     pub oldest: Option<DateTime<Utc>>,
+    pub fetched: SystemTime,
+    _memory: Reservation<'a>,
 }
 
-/// The topic was deleted and made again, so the position means nothing.
-pub struct TopicReplaced;
+/// A valid record that is not written.
+pub enum PassedOver {
+    Ignored(Ignored),
+    /// `resync --accept-latest` overruled it.
+    Superseded(Event),
+}
 
 impl<'a> Batcher<'a> {
-    pub fn new(
-        worker: &'a Worker,
-        partition_state: &'a PartitionState,
-        log: &'a Logger,
-        fetch_bytes: i32,
-        position: Position,
-        mut reader: Reader,
-    ) -> Self {
-        reader.seek(position.next_offset);
-        let names = worker.settings.metadata.names();
+    pub fn new(worker: &'a Worker, state: &'a PartitionState, log: Logger, reader: Reader) -> Self {
         Batcher {
             worker,
-            partition_state,
+            state,
             log,
-            names,
-            fetch_bytes,
-            position,
-            reader: Some(reader),
+            names: worker.settings.metadata.names(),
+            reader,
             announced: None,
         }
     }
 
-    /// The fetched_batch is empty if the partition stayed quiet for a moment.
-    pub fn read(&mut self) -> Result<Result<FetchedBatch, TopicReplaced>, Error> {
-        let mut reader = self.reader.take().map_or_else(|| self.reconnect(), Ok)?;
-        if reader.topic_id() != self.position.topic_id {
-            return Ok(Err(TopicReplaced));
-        }
-        let fetched_batch = match reader.fill(self.fetch_bytes) {
-            Ok(()) => self.pack(&mut reader)?,
-            Err(error) if error.is_out_of_range() => {
-                self.step_over_gap(&mut reader)?.ok_or(error)?
-            }
-            Err(error) => return Err(error),
-        };
-        self.announce(reader.choice());
-        self.position.next_offset = fetched_batch.step.to;
-        self.reader = Some(reader);
-        Ok(Ok(fetched_batch))
-    }
-
-    fn reconnect(&mut self) -> Result<Reader, Error> {
-        let Worker { cluster, settings, .. } = self.worker;
-        let mut reader =
-            Reader::open(cluster, &self.partition_state.partition, settings.run.kafka_fetcher)?;
-        reader.seek(self.position.next_offset);
-        self.announced = None;
-        Ok(reader)
-    }
-
-    fn pack(&self, reader: &mut Reader) -> Result<FetchedBatch, Error> {
-        let fetched = SystemTime::now();
-        // A batch has one set of rules, so it ends where the backlog does.
-        let limit = if self.is_in_backlog() { self.position.backlog_end } else { i64::MAX };
-        let (mut events, mut contents, mut reject_bytes) = (Vec::new(), Contents::default(), 0);
-        for _ in 0..self.worker.settings.apply.batch_size {
-            let Some(record) = reader.next_below(limit)? else { break };
-            let Decoded { verdict, message_id, context } =
-                decode::decode(&self.names, self.partition_state.source, &record);
-            contents.oldest = contents.oldest.or(record.timestamp).or(context.time);
-            match verdict {
-                Verdict::Upsert(snapshot) => {
-                    events.push(Event { message_id, snapshot });
-                    contents.contexts.push(context);
-                }
-                Verdict::Ignored(ignored) => contents.ignored.push(ignored),
-                Verdict::Invalid(_) if reader.reread_by_wire(record.offset) => break,
-                Verdict::Invalid(reason) => {
-                    reject_bytes += record.size();
-                    contents.rejects.push(Reject { record, reason, message_id, context });
-                }
-            }
-            if reject_bytes > MAX_REJECT_BYTES {
-                break;
-            }
-        }
-        Ok(FetchedBatch { fetched, ..self.fetched_batch(reader, events, contents) })
-    }
-
-    /// `None` if the position is in range after all, as it may be just after an election.
-    fn step_over_gap(&self, reader: &mut Reader) -> Result<Option<FetchedBatch>, Error> {
-        let offsets = reader.offsets()?;
-        if (offsets.start..=offsets.end).contains(&self.position.next_offset) {
+    /// The batch is empty if the partition stayed quiet for a moment, and `None` if a quota made the
+    /// broker answer without looking. A caller that holds a batch must not wait for memory, since
+    /// others may be waiting for that batch's.
+    pub fn read(
+        &mut self,
+        stored: &Position,
+        may_wait: bool,
+    ) -> Result<Option<FetchedBatch<'a>>, Error> {
+        let mut memory = self.worker.budget.reserve_nothing();
+        let mut reserve =
+            |bytes| if may_wait { memory.resize_waiting(bytes) } else { memory.resize(bytes) };
+        let Some(watermarks) = self.reader.fetch(FETCH_BYTES as i32, &mut reserve)? else {
             return Ok(None);
-        }
-        reader.seek(offsets.start);
+        };
+        let (end, fetched) =
+            (SeenEnd { offset: watermarks.high, at: Instant::now() }, SystemTime::now());
+
+        // A batch has one set of rules, so it ends where the first start's backlog does.
+        let settings = &self.worker.settings.apply;
+        let (limit, company_names) = match self.reader.position() < stored.backlog_end {
+            true => (stored.backlog_end, CompanyNames::Remember),
+            false => (i64::MAX, settings.company_names),
+        };
+        let mut sorted = self.decode(limit, &stored.superseded)?;
+        self.reader.discard();
+        sorted.events.shrink_to_fit();
+        sorted.contexts.shrink_to_fit();
+        memory.resize(
+            (sorted.events.len() + sorted.passed_over.len()) * DECODED_BYTES + sorted.reject_bytes,
+        );
+        self.announce();
         Ok(Some(FetchedBatch {
-            is_gap: true,
-            end: offsets.end,
-            ..self.fetched_batch(reader, Vec::new(), Contents::default())
+            events: Arc::new(sorted.events),
+            contexts: sorted.contexts,
+            applied: 0,
+            rules: Rules::Consume(company_names),
+            passed_over: sorted.passed_over,
+            rejects: sorted.rejects,
+            to: self.reader.position(),
+            epoch: self.reader.read_up_to().map(|it| it.epoch),
+            has_more: self.reader.position() < watermarks.last_stable,
+            end,
+            oldest: sorted.oldest,
+            fetched,
+            _memory: memory,
         }))
     }
 
-    fn fetched_batch(
-        &self,
-        reader: &Reader,
-        events: Vec<Event>,
-        contents: Contents,
-    ) -> FetchedBatch {
-        let company_names = match self.is_in_backlog() {
-            true => CompanyNames::Remember,
-            false => self.worker.settings.apply.company_names,
-        };
-        let step = Step {
-            partition: self.partition_state.partition.clone(),
-            topic_id: self.position.topic_id,
-            from: self.position.next_offset,
-            to: reader.position(),
-        };
-        let batch = Arc::new(Batch {
-            events,
-            rules: Rules::Consume(company_names),
-            step: Some(step.clone()),
-        });
-        let (end, seen_at, fetched) = (reader.end(), Instant::now(), SystemTime::now());
-        FetchedBatch { batch, step, contents, is_gap: false, end, seen_at, fetched }
+    fn decode(&mut self, limit: i64, superseded: &[i64]) -> Result<Sorted, Error> {
+        let mut sorted = Sorted::default();
+        for _ in 0..MAX_RECORDS.max(self.worker.settings.apply.batch_size) {
+            let Some(record) = self.reader.next_below(limit)? else { break };
+            let decoded = decode::decode(&self.names, self.state.source, &record);
+            if needs_headers(&decoded)
+                .is_some_and(|reason| self.reader.reread_by_wire(record.offset, reason))
+            {
+                break;
+            }
+            let Decoded { verdict, message_id, context } = decoded;
+            sorted.oldest = sorted.oldest.or(record.timestamp).or(context.time);
+            match verdict {
+                Verdict::Upsert(snapshot) if superseded.binary_search(&record.offset).is_ok() => {
+                    sorted.passed_over.push_back((
+                        context,
+                        PassedOver::Superseded(Event { message_id, snapshot }),
+                    ));
+                }
+                Verdict::Upsert(snapshot) => {
+                    sorted.events.push(Event { message_id, snapshot });
+                    sorted.contexts.push(context);
+                }
+                Verdict::Ignored(ignored) => {
+                    sorted.passed_over.push_back((context, PassedOver::Ignored(ignored)))
+                }
+                Verdict::Invalid(reason) => {
+                    sorted.reject_bytes += record.size();
+                    sorted.rejects.push(Reject { record, reason, message_id, context });
+                }
+            }
+            if sorted.reject_bytes > MAX_REJECT_BYTES {
+                break;
+            }
+        }
+        Ok(sorted)
     }
 
-    fn is_in_backlog(&self) -> bool {
-        self.position.next_offset < self.position.backlog_end
-    }
-
-    fn announce(&mut self, choice: Option<Choice>) {
-        if let Some(choice) = choice.filter(|choice| self.announced.as_ref() != Some(choice)) {
-            self.partition_state.use_fetcher(choice.kind());
+    fn announce(&mut self) {
+        if let Some(choice) = self.reader.choice().filter(|it| self.announced.as_ref() != Some(it))
+        {
+            self.state.use_fetcher(choice.kind());
             info!(self.log, "fetcher"; "reason" => %choice, "fetcher" => choice.kind().label());
             self.announced = Some(choice);
         }
+    }
+}
+
+#[derive(Default)]
+struct Sorted {
+    events: Vec<Event>,
+    contexts: Vec<Context>,
+    passed_over: VecDeque<(Context, PassedOver)>,
+    rejects: Vec<Reject>,
+    reject_bytes: usize,
+    oldest: Option<DateTime<Utc>>,
+}
+
+/// Why a header, which the `kafka` crate would not have shown, could change what becomes of a record.
+pub fn needs_headers(Decoded { verdict, context, .. }: &Decoded) -> Option<FallbackReason> {
+    match verdict {
+        Verdict::Invalid(_) => Some(FallbackReason::Invalid(context.offset)),
+        _ => (!context.is_self_describing).then_some(FallbackReason::Untyped(context.offset)),
     }
 }

@@ -1,20 +1,28 @@
 //! Writes invalid records to the dead-letter topic, in order and at least once.
 
+use std::time::SystemTime;
+
 use chrono::Utc;
 
 use super::Worker;
+use super::batcher::FetchedBatch;
 use crate::dead_letter::{OriginalSetting, Reject};
 use crate::kafka::{Error, Message, Producer};
-use crate::record::TopicPartition;
+use crate::record::Origin;
+use crate::telemetry::Timing;
 
-/// Takes each reject off the front of `unsent` as its letter is acknowledged, so that a retry after
-/// an error goes on from there.
+/// Moves `sent_below` past each record as its letter is acknowledged, so that a retry goes on from there.
 pub fn send(
     worker: &Worker,
-    from: &TopicPartition,
-    unsent: &mut &[Reject],
-    mut on_sent: impl FnMut(&Reject),
+    origin: &Origin,
+    batch: &FetchedBatch<'_>,
+    sent_below: &mut i64,
 ) -> Result<(), Error> {
+    let sent = batch.rejects.partition_point(|reject| reject.record.offset < *sent_below);
+    let (from, mut unsent) = (&origin.partition, &batch.rejects[sent..]);
+    if unsent.is_empty() {
+        return Ok(());
+    }
     // Letters are rare, and a connection kept for them would be stale when needed.
     let mut producer =
         Producer::open(&worker.cluster, &worker.settings.topics.dlq_topic, from.index)?;
@@ -38,8 +46,13 @@ pub fn send(
             }
             (sent, _) => sent?,
         }
-        rejects.iter().for_each(&mut on_sent);
-        *unsent = rest;
+        let timing =
+            Timing { fetched: batch.fetched, submitted: batch.fetched, settled: SystemTime::now() };
+        for reject in rejects {
+            worker.reporter.dead_lettered(origin, reject, timing);
+            *sent_below = reject.record.offset + 1;
+        }
+        unsent = rest;
     }
     Ok(())
 }

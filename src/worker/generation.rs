@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use slog::info;
 
+use super::session::Session;
 use super::state::PartitionState;
 use super::writers::Writers;
 use super::{Worker, partition};
@@ -17,18 +18,13 @@ use crate::threads::{self, Latch, Signal};
 /// itself, and its stored position keeps it from doing harm.
 const GRACE: Duration = Duration::from_secs(3);
 
-/// Shared among the partitions, so that memory does not grow with their number.
-const FETCH_BYTES: i32 = 16 << 20;
-/// A little over a broker's default limit on a batch, which the `kafka` crate must get whole.
-const MIN_FETCH_BYTES: i32 = (1 << 20) + (1 << 10);
-const MAX_FETCH_BYTES: i32 = 4 << 20;
-
 pub struct Assignment {
     pub partitions: Vec<TopicPartition>,
     pub offsets: HashMap<TopicPartition, i64>,
 }
 
 pub struct Generation {
+    pub session: Session,
     worker: Arc<Worker>,
     partitions: Vec<Arc<PartitionState>>,
     committed: HashMap<TopicPartition, i64>,
@@ -42,28 +38,28 @@ impl Generation {
             |it: TopicPartition| Some((worker.settings.topics.source_of(&it.topic)?, it));
         let partitions =
             worker.state.assign(assignment.partitions.into_iter().filter_map(with_source));
-        let fetch_bytes =
-            (FETCH_BYTES / partitions.len().max(1) as i32).clamp(MIN_FETCH_BYTES, MAX_FETCH_BYTES);
+        let session = Session::begin(worker.settings.run.kafka_session_timeout);
         let (stop, stop_signal) = threads::latch();
         let (running, stopped) = threads::latch();
-        for partition_state in &partitions {
+        for state in &partitions {
             let task = partition::Task {
                 worker: Arc::clone(worker),
                 writers: writers.clone(),
-                partition_state: Arc::clone(partition_state),
-                group_offset: assignment.offsets.get(&partition_state.partition).copied(),
-                fetch_bytes,
+                session: session.clone(),
+                state: Arc::clone(state),
+                group_offset: assignment.offsets.get(&state.partition).copied(),
             };
             let (stop, running) = (stop_signal.clone(), running.clone());
             threads::spawn(
-                format!("{}-{}", partition_state.source.label(), partition_state.partition.index),
+                format!("{}-{}", state.source.label(), state.partition.index),
                 move || {
-                    task.run(stop);
+                    _ = task.run(stop);
                     drop(running);
                 },
             );
         }
         Generation {
+            session,
             worker: Arc::clone(worker),
             partitions,
             committed: assignment.offsets,
@@ -74,9 +70,10 @@ impl Generation {
 
     /// Brings the group's offsets level with the stored positions.
     pub fn commit(&mut self, member: &mut Member) -> Result<GroupOutcome, kafka::Error> {
-        let positions = self.partitions.iter().filter_map(|partition_state| {
-            Some((partition_state.partition.clone(), partition_state.position()?))
-        });
+        let positions = self
+            .partitions
+            .iter()
+            .filter_map(|state| Some((state.partition.clone(), state.position()?)));
         let moved: Vec<_> =
             positions.filter(|(it, position)| self.committed.get(it) != Some(position)).collect();
         if !moved.is_empty() && member.commit(&moved)?.must_rejoin() {

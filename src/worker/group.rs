@@ -6,71 +6,78 @@ use std::time::{Duration, Instant};
 
 use slog::{error, info, warn};
 
+use super::Worker;
+use super::backoff::Failure;
 use super::generation::{Assignment, Generation};
 use super::retrier::{Retrier, Stopped};
-use super::state::LastError;
 use super::writers::Writers;
-use super::{Worker, pruning};
-use crate::kafka::{self, GroupOutcome, Member};
+use crate::kafka::{self, Coordinator, GroupOutcome, Member};
 use crate::record::Source;
-use crate::threads::{self, Signal};
 
-const HEARTBEAT: Duration = Duration::from_secs(1);
-const TOPIC_REVIEW: Duration = Duration::from_secs(5);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
+const REVIEW_INTERVAL: Duration = Duration::from_secs(5);
 
-struct Group<'a> {
+pub struct Group<'a> {
     worker: &'a Arc<Worker>,
     member: Member,
-    topics_reviewed_at: Instant,
+    reviewed_at: Instant,
 }
 
-pub fn run(worker: &Arc<Worker>, writers: &Writers, stop: Signal) {
-    let retrier =
-        Retrier::new(worker, worker.log.clone(), worker.state.last_error.clone(), stop.clone());
-    // An instance that cannot write must not take partitions from those that can.
-    if retrier.retry(|| Ok(worker.database.check_schema()?)).is_err() {
-        return;
-    }
-    let pruner = Arc::clone(worker);
-    threads::spawn("pruning", move || {
-        let Err(Stopped) = pruning::run(
-            &pruner,
-            &Retrier::new(&pruner, pruner.log.clone(), LastError::default(), stop),
-        );
-    });
-
-    let settings = &worker.settings;
-    let topics = Source::BOTH.map(|source| settings.topics.name(source).to_owned()).to_vec();
-    let name = settings.kafka.group.clone();
-    let member =
-        Member::new(worker.cluster.clone(), name, topics, settings.run.kafka_session_timeout);
-    let mut group = Group { worker, member, topics_reviewed_at: Instant::now() };
-    let Err(Stopped) = group.serve(&retrier, writers);
-    if let Err(error) = group.member.leave() {
-        warn!(worker.log, "group-not-left"; "error" => %error);
-    }
+/// Why a generation ends for this instance.
+enum Ending {
+    Rebalance,
+    SessionLapsed,
+    DatabaseUnreachable,
 }
 
-impl Group<'_> {
-    fn serve(&mut self, retrier: &Retrier, writers: &Writers) -> Result<Infallible, Stopped> {
-        loop {
-            retrier.go_on()?;
-            let GroupOutcome::Member(assignment) = retrier.retry(|| Ok(self.join()?))? else {
-                continue;
-            };
-            info!(retrier.log, "assigned";
-                "generation" => self.member.generation(), "partitions" => assignment.partitions.len());
-            let mut generation = Generation::begin(self.worker, writers, assignment);
-            let attended = self.attend(retrier, &mut generation);
-            generation.end();
-            // Best effort: a group offset left behind costs only a replay, which changes nothing.
-            _ = generation.commit(&mut self.member);
-            attended?;
+impl<'a> Group<'a> {
+    pub fn new(worker: &'a Arc<Worker>) -> Group<'a> {
+        let (name, session) =
+            (worker.settings.kafka.group.clone(), worker.settings.run.kafka_session_timeout);
+        // One unanswered request must leave time for another within the session.
+        let cluster = worker.cluster.with_timeout(worker.cluster.timeout.min(session / 3));
+        Group {
+            worker,
+            member: Member::new(cluster, name, worker.topics(), session),
+            reviewed_at: Instant::now(),
         }
     }
 
-    fn join(&mut self) -> Result<GroupOutcome<Assignment>, kafka::Error> {
-        self.review_topics()?;
+    pub fn run(&mut self, retrier: &mut Retrier, writers: &Writers) -> Result<Infallible, Stopped> {
+        loop {
+            let GroupOutcome::Member(assignment) = retrier.retry(|| self.join())? else { continue };
+            info!(retrier.log, "assigned";
+                "generation" => self.member.generation(), "partitions" => assignment.partitions.len());
+            let mut generation = Generation::begin(self.worker, writers, assignment);
+            let ending = self.keep_session(retrier, &mut generation);
+            generation.end();
+            if let Ok(Ending::SessionLapsed) = ending {
+                warn!(retrier.log, "session-lapsed");
+                continue;
+            }
+            // Best effort: a group offset left behind costs only a replay, which changes nothing.
+            _ = generation.commit(&mut self.member);
+            if let Ending::DatabaseUnreachable = ending? {
+                warn!(retrier.log, "left-group"; "postgres_silent_s" => self.worker.database.silence().as_secs());
+                self.leave();
+                retrier.retry(|| Ok(self.worker.database.check_schema()?))?;
+            }
+        }
+    }
+
+    pub fn leave(&mut self) {
+        if let Err(error) = self.member.leave() {
+            warn!(self.worker.log, "group-not-left"; "error" => %error);
+        }
+    }
+
+    fn join(&mut self) -> Result<GroupOutcome<Assignment>, Failure> {
+        // Joining the group of the consumer that we replace would commit its offsets for it.
+        let members = self.review()?;
+        if !members.is_empty() && self.worker.database.stored_positions()?.is_empty() {
+            let group = self.worker.settings.kafka.group.clone();
+            return Err(kafka::Error::ForeignMembers { group, members }.into());
+        }
         let GroupOutcome::Member(partitions) = self.member.join()? else {
             return Ok(GroupOutcome::MustRejoin);
         };
@@ -78,32 +85,52 @@ impl Group<'_> {
         Ok(GroupOutcome::Member(Assignment { partitions, offsets }))
     }
 
-    /// Returns when it is time to rejoin. While the coordinator is unreachable the partitions go on:
-    /// should one have a new owner by then, its stored position fences the slower of the two.
-    fn attend(&mut self, retrier: &Retrier, generation: &mut Generation) -> Result<(), Stopped> {
-        let heartbeat = HEARTBEAT.min(self.worker.settings.run.kafka_session_timeout / 3);
-        while let GroupOutcome::Member(()) = retrier.retry(|| Ok(self.turn(generation)?))? {
-            self.worker.state.confirm();
-            retrier.sleep(heartbeat)?;
+    fn keep_session(
+        &mut self,
+        retrier: &mut Retrier,
+        generation: &mut Generation,
+    ) -> Result<Ending, Stopped> {
+        let Worker { settings, database, state, .. } = &**self.worker;
+        let interval = HEARTBEAT_INTERVAL.min(settings.run.kafka_session_timeout / 3);
+        loop {
+            if generation.session.has_lapsed() {
+                return Ok(Ending::SessionLapsed);
+            }
+            // Another instance may be able to reach it.
+            if database.silence() > settings.database.database_timeout * 2 {
+                return Ok(Ending::DatabaseUnreachable);
+            }
+            match self.heartbeat(generation) {
+                Ok(GroupOutcome::MustRejoin) => return Ok(Ending::Rebalance),
+                Ok(GroupOutcome::Member(())) => {
+                    retrier.succeeded();
+                    state.confirm_assignment();
+                    retrier.sleep(interval)?;
+                }
+                Err(error) => retrier.failed_retrying_within(&error.into(), interval)?,
+            }
         }
-        Ok(())
     }
 
-    fn turn(&mut self, generation: &mut Generation) -> Result<GroupOutcome, kafka::Error> {
-        if self.member.heartbeat()?.must_rejoin()
-            || generation.commit(&mut self.member)?.must_rejoin()
-        {
+    fn heartbeat(&mut self, generation: &mut Generation) -> Result<GroupOutcome, kafka::Error> {
+        let sent_at = Instant::now();
+        if self.member.heartbeat()?.must_rejoin() {
             return Ok(GroupOutcome::MustRejoin);
         }
-        if self.topics_reviewed_at.elapsed() < TOPIC_REVIEW {
+        generation.session.renew(sent_at);
+        if generation.commit(&mut self.member)?.must_rejoin() {
+            return Ok(GroupOutcome::MustRejoin);
+        }
+        if self.reviewed_at.elapsed() < REVIEW_INTERVAL {
             return Ok(GroupOutcome::Member(()));
         }
-        self.review_topics()?;
+        self.review()?;
         self.member.review_assignment()
     }
 
-    /// A topic that is missing or denied has no partition to complain of it.
-    fn review_topics(&mut self) -> Result<(), kafka::Error> {
+    /// Reports what no partition would: a topic that is missing or denied, and another program's
+    /// members, which it returns.
+    fn review(&mut self) -> Result<Vec<String>, kafka::Error> {
         let Worker { settings, state, log, .. } = &**self.worker;
         for source in Source::BOTH {
             let topic = settings.topics.name(source);
@@ -115,11 +142,15 @@ impl Group<'_> {
             match (state.topic_errors[source as usize].set(cause.clone()), cause) {
                 (Some(_), None) => info!(log, "recovered"; "topic" => topic),
                 (None, Some(cause)) => error!(log, "failed";
-                    "retry_in_s" => TOPIC_REVIEW.as_secs(), "error" => cause, "dependency" => "kafka", "topic" => topic),
+                    "retry_in_s" => REVIEW_INTERVAL.as_secs(), "error" => cause, "dependency" => "kafka", "topic" => topic),
                 _ => {}
             }
         }
-        self.topics_reviewed_at = Instant::now();
-        Ok(())
+        let members = self.member.ask(Coordinator::foreign_members)?;
+        if state.set_foreign_members(members.len()) < members.len() {
+            warn!(log, "foreign-members"; "members" => members.join(", "));
+        }
+        self.reviewed_at = Instant::now();
+        Ok(members)
     }
 }

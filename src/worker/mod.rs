@@ -1,29 +1,43 @@
 //! The threads that consume: one for the group, one for each assigned partition, a fixed pool of
-//! writers, and one that prunes the inbox.
+//! writers, and three in the background.
 //!
 //! Invariant: a record's offset is passed only in the transaction that applies it, or after its
 //! dead letter is acknowledged. The group offset follows the stored position, never leads it.
 
+mod backoff;
 mod batcher;
+mod budget;
+mod consumer;
 mod dead_letters;
 mod generation;
 mod group;
+mod outcomes;
 mod partition;
+mod probes;
+mod progress;
 mod pruning;
 mod retrier;
+mod session;
 mod state;
 mod writers;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use slog::Logger;
 
+pub use self::batcher::needs_headers;
+pub use self::budget::Budget;
+use self::group::Group;
+use self::retrier::{Retrier, Stopped};
+use self::state::LastError;
 pub use self::state::WorkerState;
 use self::writers::Writers;
 use crate::config::Settings;
 use crate::kafka::Cluster;
 use crate::postgres::Database;
+use crate::record::Source;
 use crate::telemetry::{Metrics, Reporter, Watchdog};
 use crate::threads::{self, Latch, Signal};
 
@@ -32,6 +46,7 @@ pub struct Worker {
     pub settings: Settings,
     pub cluster: Cluster,
     pub database: Database,
+    pub budget: Budget,
     pub log: Logger,
     pub metrics: Metrics,
     pub reporter: Reporter,
@@ -47,13 +62,43 @@ pub struct Running {
 pub fn start(worker: &Arc<Worker>) -> Running {
     let (stop, stop_signal) = threads::latch();
     let (done, stopped) = threads::latch();
-    let writers = Writers::start(worker);
     let worker = Arc::clone(worker);
     threads::spawn("group", move || {
-        group::run(&worker, &writers, stop_signal);
+        let Err(Stopped) = run(&worker, &stop_signal);
         drop(done);
     });
     Running { stop, stopped }
+}
+
+fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
+    let mut retrier =
+        Retrier::new(worker, worker.log.clone(), worker.state.last_error.clone(), stop.clone());
+    // An instance that cannot write must not take partitions from those that can.
+    retrier.retry(|| Ok(worker.database.check_schema()?))?;
+    spawn_background("pruning", pruning::run, worker, stop);
+    spawn_background("leader-watch", probes::watch_leaders, worker, stop);
+    spawn_background("postgres-ping", probes::ping_database, worker, stop);
+
+    let mut group = Group::new(worker);
+    let Err(stopped) = group.run(&mut retrier, &Writers::start(worker));
+    group.leave();
+    Err(stopped)
+}
+
+type Background = fn(&Worker, &Retrier) -> Result<Infallible, Stopped>;
+
+fn spawn_background(name: &str, work: Background, worker: &Arc<Worker>, stop: &Signal) {
+    let (worker, stop) = (Arc::clone(worker), stop.clone());
+    threads::spawn(name, move || {
+        let retrier = Retrier::new(&worker, worker.log.clone(), LastError::default(), stop);
+        let Err(Stopped) = work(&worker, &retrier);
+    });
+}
+
+impl Worker {
+    fn topics(&self) -> Vec<String> {
+        Source::BOTH.map(|source| self.settings.topics.name(source).to_owned()).to_vec()
+    }
 }
 
 impl Running {

@@ -1,68 +1,97 @@
 //! What every working thread does besides its work: beat, retry, and stop when told.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use slog::{Logger, error, info};
+use slog::{Logger, error, info, o};
 
 use super::Worker;
+use super::backoff::{Backoff, Failure, Retry, Tolerance};
 use super::state::LastError;
 use crate::telemetry::{Metrics, WatchedThread};
 use crate::threads::Signal;
-use crate::{kafka, postgres};
 
-const FIRST_BACKOFF_S: u64 = 1;
-const LAST_BACKOFF_S: u64 = 60;
+/// Spreads out the retries of threads that failed together.
+const JITTER: f64 = 0.1;
 
 pub struct Retrier {
     pub log: Logger,
     metrics: Metrics,
     last_error: LastError,
+    backoff: Backoff,
+    /// Until then a failure is not reported again, though the caller may retry sooner.
+    reported_until: Instant,
     watched: WatchedThread,
     stop: Signal,
 }
 
 pub struct Stopped;
 
-/// The whole retry policy is that every one of these is retried, for ever. An invalid record is
-/// not a failure: it is a verdict, and never comes this way.
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error(transparent)]
-    Postgres(#[from] postgres::Error),
-    #[error(transparent)]
-    Kafka(#[from] kafka::Error),
-}
-
 impl Retrier {
     /// Call it on the thread itself.
     pub fn new(worker: &Worker, log: Logger, last_error: LastError, stop: Signal) -> Retrier {
-        let watched = worker.watchdog.watch_this_thread();
-        Retrier { log, metrics: worker.metrics.clone(), last_error, watched, stop }
+        let tolerance = Tolerance {
+            moving_leader: worker.cluster.timeout,
+            locked_row: worker.database.lock_timeout(),
+        };
+        Retrier {
+            log,
+            metrics: worker.metrics.clone(),
+            last_error,
+            backoff: Backoff::new(tolerance),
+            reported_until: Instant::now(),
+            watched: worker.watchdog.watch_this_thread(),
+            stop,
+        }
     }
 
-    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Stopped> {
-        let mut backoff_s = FIRST_BACKOFF_S;
+    pub fn retry<T>(
+        &mut self,
+        mut attempt: impl FnMut() -> Result<T, Failure>,
+    ) -> Result<T, Stopped> {
         loop {
-            self.beat();
-            let failure = match attempt() {
-                Err(failure) => failure,
+            self.check_stop()?;
+            match attempt() {
                 Ok(value) => {
-                    if self.last_error.set(None).is_some() {
-                        info!(self.log, "recovered");
-                    }
+                    self.succeeded();
                     return Ok(value);
                 }
-            };
-            let dependency = match failure {
-                Failure::Postgres(_) => "postgres",
-                Failure::Kafka(_) => "kafka",
-            };
-            self.last_error.set(Some(failure.to_string()));
-            self.metrics.retries.with_label_values(&[dependency]).inc();
-            error!(self.log, "failed"; "retry_in_s" => backoff_s, "error" => %failure, "dependency" => dependency);
-            self.sleep(Duration::from_secs(backoff_s))?;
-            backoff_s = (backoff_s * 2).min(LAST_BACKOFF_S);
+                Err(failure) => self.failed(&failure)?,
+            }
         }
+    }
+
+    pub fn succeeded(&mut self) {
+        self.backoff.reset();
+        self.reported_until = Instant::now();
+        if self.last_error.set(None).is_some() {
+            info!(self.log, "recovered");
+        }
+    }
+
+    /// Reports the failure unless it is routine, and sleeps until the next try.
+    pub fn failed(&mut self, failure: &Failure) -> Result<(), Stopped> {
+        self.failed_retrying_within(failure, Duration::MAX)
+    }
+
+    /// For work that cannot wait out the backoff, which then only spaces the reports.
+    pub fn failed_retrying_within(
+        &mut self,
+        failure: &Failure,
+        limit: Duration,
+    ) -> Result<(), Stopped> {
+        let now = Instant::now();
+        let delay = match self.reported_until.checked_duration_since(now) {
+            Some(rest) if !rest.is_zero() => rest,
+            _ => match self.backoff.after(failure, now) {
+                Retry::Quietly(delay) => delay,
+                Retry::Reported(delay) => {
+                    self.report(failure, delay.min(limit));
+                    self.reported_until = now + delay;
+                    delay
+                }
+            },
+        };
+        self.sleep(delay.min(limit).mul_f64(1.0 + JITTER * fastrand::f64()))
     }
 
     pub fn sleep(&self, time: Duration) -> Result<(), Stopped> {
@@ -70,11 +99,24 @@ impl Retrier {
         if self.stop.wait(time) { Err(Stopped) } else { Ok(()) }
     }
 
-    pub fn go_on(&self) -> Result<(), Stopped> {
+    pub fn check_stop(&self) -> Result<(), Stopped> {
         self.sleep(Duration::ZERO)
     }
 
     pub fn beat(&self) {
         self.watched.beat();
+    }
+
+    fn report(&self, failure: &Failure, delay: Duration) {
+        let (dependency, log) = match failure {
+            Failure::Kafka(_) => ("kafka", self.log.clone()),
+            Failure::Postgres(_) => ("postgres", self.log.clone()),
+            Failure::Record { offset, key, .. } => {
+                ("postgres", self.log.new(o!("key" => key.to_string(), "offset" => *offset)))
+            }
+        };
+        self.last_error.set(Some(failure.to_string()));
+        self.metrics.retries.with_label_values(&[dependency]).inc();
+        error!(log, "failed"; "retry_in_s" => delay.as_secs(), "error" => %failure, "dependency" => dependency);
     }
 }

@@ -1,31 +1,30 @@
 //! What the working threads post about themselves, from which lag and readiness are worked out.
 
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use chrono::{DateTime, Utc};
 
+use super::progress::{Progress, SeenEnd, staleness};
 use crate::kafka::FetcherKind;
 use crate::record::{Origin, Source, TopicPartition};
 use crate::telemetry::{PartitionStatus, Status};
 use crate::threads::lock;
-
-/// How long "caught up" holds without being seen again. Fetches and heartbeats come sooner.
-const FRESH: Duration = Duration::from_secs(3);
 
 pub struct WorkerState {
     /// The group thread's.
     pub last_error: LastError,
     /// By source: the topic is missing or denied.
     pub topic_errors: [LastError; 2],
-    state: Mutex<State>,
+    membership: Mutex<Membership>,
 }
 
-struct State {
+struct Membership {
     /// `None` while joining.
     partitions: Option<Vec<Arc<PartitionState>>>,
     /// By source. It carries the lag over the times when we have no partition to measure it on.
     caught_up_at: [Instant; 2],
+    foreign_members: usize,
 }
 
 /// Why a thread is waiting to retry, if it is.
@@ -38,107 +37,99 @@ pub struct PartitionState {
     pub partition: TopicPartition,
     pub last_error: LastError,
     progress: Mutex<Progress>,
-}
-
-struct Progress {
-    /// As committed to PostgreSQL.
-    position: Option<i64>,
-    end: i64,
-    caught_up_at: Instant,
-    oldest_unapplied: Option<DateTime<Utc>>,
-    fetcher: Option<FetcherKind>,
+    fetcher: Mutex<Option<FetcherKind>>,
 }
 
 impl WorkerState {
     pub fn new() -> WorkerState {
-        let state = Mutex::new(State { partitions: None, caught_up_at: [Instant::now(); 2] });
-        WorkerState { last_error: LastError::default(), topic_errors: Default::default(), state }
+        let membership =
+            Membership { partitions: None, caught_up_at: [Instant::now(); 2], foreign_members: 0 };
+        WorkerState {
+            last_error: LastError::default(),
+            topic_errors: Default::default(),
+            membership: membership.into(),
+        }
     }
 
     pub fn assign(
         &self,
         partitions: impl Iterator<Item = (Source, TopicPartition)>,
     ) -> Vec<Arc<PartitionState>> {
-        let mut state = lock(&self.state);
-        let partition_state = |(source, partition): (Source, TopicPartition)| {
-            let caught_up_at = state.caught_up_at[source as usize];
-            let progress = Progress {
-                position: None,
-                end: 0,
-                caught_up_at,
-                oldest_unapplied: None,
-                fetcher: None,
-            };
-            Arc::new(PartitionState {
+        let mut membership = lock(&self.membership);
+        let mut assigned = Vec::new();
+        for (source, partition) in partitions {
+            assigned.push(Arc::new(PartitionState {
                 source,
                 partition,
                 last_error: LastError::default(),
-                progress: progress.into(),
-            })
-        };
-        let partitions: Vec<_> = partitions.map(partition_state).collect();
-        state.partitions = Some(partitions.clone());
-        partitions
+                progress: Progress::new(membership.caught_up_at[source as usize]).into(),
+                fetcher: Mutex::default(),
+            }));
+        }
+        membership.partitions = Some(assigned.clone());
+        assigned
     }
 
     pub fn revoke_all(&self) {
-        lock(&self.state).partitions = None;
+        lock(&self.membership).partitions = None;
     }
 
-    /// The coordinator confirms our assignment, so the partitions we lack are someone else's.
-    pub fn confirm(&self) {
-        let mut state = lock(&self.state);
-        for source in
-            Source::BOTH.into_iter().filter(|it| self.topic_errors[*it as usize].get().is_none())
-        {
-            let partitions = state
-                .partitions
-                .iter()
-                .flatten()
-                .filter(|partition_state| partition_state.source == source);
-            let earliest = partitions
-                .map(|partition_state| lock(&partition_state.progress).caught_up_at)
-                .min();
-            state.caught_up_at[source as usize] = earliest.unwrap_or_else(Instant::now);
+    /// The coordinator has answered a heartbeat, so the partitions that we lack are someone else's.
+    pub fn confirm_assignment(&self) {
+        let mut membership = lock(&self.membership);
+        for source in Source::BOTH {
+            if self.topic_errors[source as usize].get().is_none() {
+                let earliest = membership
+                    .partitions_of(source)
+                    .map(|it| lock(&it.progress).caught_up_at)
+                    .min();
+                membership.caught_up_at[source as usize] = earliest.unwrap_or_else(Instant::now);
+            }
         }
+    }
+
+    /// Returns the count that it replaces.
+    pub fn set_foreign_members(&self, count: usize) -> usize {
+        std::mem::replace(&mut lock(&self.membership).foreign_members, count)
     }
 
     pub fn status(&self) -> Status {
-        let state = lock(&self.state);
-        let partitions = || state.partitions.iter().flatten();
+        let membership = lock(&self.membership);
         let lag = |source: Source| {
-            let of_seats = partitions()
-                .filter(|partition_state| partition_state.source == source)
-                .map(|partition_state| partition_state.lag())
-                .max();
-            of_seats.unwrap_or_else(|| staleness(state.caught_up_at[source as usize]))
+            let lags =
+                membership.partitions_of(source).map(|it| lock(&it.progress).lag(it.is_paused()));
+            lags.max().unwrap_or_else(|| staleness(membership.caught_up_at[source as usize]))
         };
-        let paused = |partition_state: &Arc<PartitionState>| {
-            Some(format!(
-                "{} is paused: {}",
-                partition_state.partition,
-                partition_state.last_error.get()?
-            ))
-        };
-        let starting = |partition_state: &Arc<PartitionState>| {
-            partition_state
-                .position()
-                .is_none()
-                .then(|| format!("{} is starting", partition_state.partition))
-        };
-        let not_ready_cause = (self.last_error.get())
-            .or_else(|| self.topic_errors.iter().find_map(LastError::get))
-            .or_else(|| partitions().find_map(paused))
-            .or_else(|| partitions().find_map(starting))
-            .or_else(|| {
-                state.partitions.is_none().then(|| "joining the consumer group".to_owned())
-            });
         Status {
             lag: Source::BOTH.map(lag),
-            partitions: partitions().map(|partition_state| partition_state.status()).collect(),
-            foreign_members: 0,
-            not_ready_cause,
+            partitions: membership.partitions.iter().flatten().map(|it| it.status()).collect(),
+            foreign_members: membership.foreign_members,
+            not_ready_cause: self.not_ready_cause(&membership),
         }
+    }
+
+    fn not_ready_cause(&self, membership: &Membership) -> Option<String> {
+        if let Some(cause) =
+            self.last_error.get().or_else(|| self.topic_errors.iter().find_map(LastError::get))
+        {
+            return Some(cause);
+        }
+        let Some(partitions) = &membership.partitions else {
+            return Some("joining the consumer group".to_owned());
+        };
+        for state in partitions {
+            if let Some(cause) = state.last_error.get() {
+                return Some(format!("{} is paused: {cause}", state.partition));
+            }
+        }
+        let starting = partitions.iter().find(|state| state.position().is_none())?;
+        Some(format!("{} is starting", starting.partition))
+    }
+}
+
+impl Membership {
+    fn partitions_of(&self, source: Source) -> impl Iterator<Item = &Arc<PartitionState>> {
+        self.partitions.iter().flatten().filter(move |state| state.source == source)
     }
 }
 
@@ -147,7 +138,7 @@ impl LastError {
         lock(&self.0).clone()
     }
 
-    /// Returns the last_error that it replaces.
+    /// Returns the cause that it replaces.
     pub fn set(&self, cause: Option<String>) -> Option<String> {
         std::mem::replace(&mut lock(&self.0), cause)
     }
@@ -163,49 +154,28 @@ impl PartitionState {
     }
 
     pub fn use_fetcher(&self, fetcher: FetcherKind) {
-        lock(&self.progress).fetcher = Some(fetcher);
+        *lock(&self.fetcher) = Some(fetcher);
     }
 
-    /// Records are in hand, the first of them made at `oldest` if that is known.
     pub fn hold(&self, oldest: Option<DateTime<Utc>>, end: i64) {
-        let mut progress = lock(&self.progress);
-        // A time ahead of our clock would keep the lag at zero while the record is stuck.
-        (progress.oldest_unapplied, progress.end) = (oldest.map(|time| time.min(Utc::now())), end);
+        lock(&self.progress).hold(oldest, end);
     }
 
-    /// All below `position` is committed, and at `seen_at` the partition ended at `end`.
-    pub fn advance(&self, position: i64, end: i64, seen_at: Instant) {
-        let mut progress = lock(&self.progress);
-        (progress.position, progress.end, progress.oldest_unapplied) = (Some(position), end, None);
-        if position >= end {
-            progress.caught_up_at = seen_at;
-        }
+    pub fn advance(&self, position: i64, end: SeenEnd) {
+        lock(&self.progress).advance(position, end);
     }
 
-    fn lag(&self) -> Duration {
-        let progress = lock(&self.progress);
-        let is_behind = progress.position.is_none_or(|position| position < progress.end);
-        match progress.oldest_unapplied {
-            Some(time) => (Utc::now() - time).to_std().unwrap_or_default(),
-            None if is_behind || self.last_error.get().is_some() => progress.caught_up_at.elapsed(),
-            None => staleness(progress.caught_up_at),
-        }
+    fn is_paused(&self) -> bool {
+        self.last_error.get().is_some()
     }
 
     fn status(&self) -> PartitionStatus {
-        let progress = lock(&self.progress);
         PartitionStatus {
             source: self.source,
             index: self.partition.index,
-            records_behind: progress
-                .position
-                .map_or(0, |position| (progress.end - position).max(0)),
-            fetcher: progress.fetcher,
-            is_paused: self.last_error.get().is_some(),
+            records_behind: lock(&self.progress).records_behind(),
+            fetcher: *lock(&self.fetcher),
+            is_paused: self.is_paused(),
         }
     }
-}
-
-fn staleness(caught_up_at: Instant) -> Duration {
-    Some(caught_up_at.elapsed()).filter(|elapsed| *elapsed > FRESH).unwrap_or_default()
 }

@@ -4,7 +4,7 @@ use std::thread;
 
 use crate::faults::instances::await_shared_by;
 use crate::faults::scene::{Scene, await_retry};
-use crate::support::events::{Event, Id, company, guid, user};
+use crate::support::events::{Event, Id, company, guid, user, users};
 use crate::support::model::CompanyNames;
 use crate::support::proxy::Fault;
 use crate::support::wait;
@@ -52,6 +52,8 @@ fn check_frozen_at(marks: &[&'static str]) {
     let frozen = scene.settled(&app);
     proxy.set_trap(marks, Fault::HoldRequest);
     scene.publish_round();
+    // Enough new users in one partition for a COPY.
+    scene.publish_with(&["-p", "0", "-X", "linger.ms=500"], &users(5000..5300));
     proxy.await_trap();
     frozen.signal("STOP");
 

@@ -24,7 +24,8 @@ fn with_postgres_down_the_worker_is_alive_not_ready_and_backing_off() {
 fn check_postgres_down(waits: &[i64]) {
     let mut postgres = Postgres::started();
     let scene = Scene::on_postgres(&postgres);
-    let mut worker = scene.settled(&scene.app);
+    // The timeout keeps the worker in its group, so that it is the partition that goes on retrying.
+    let mut worker = scene.settled(&scene.app.set("database-timeout", 300));
     postgres.stop();
     scene.publish_round();
     worker.await_not_ready("PostgreSQL");
@@ -47,7 +48,8 @@ fn with_kafka_down_the_worker_is_alive_not_ready_and_backing_off() {
 fn check_kafka_down(waits: &[i64]) {
     let kafka = Kafka::start(Version::V3);
     let scene = Scene::on_kafka(&kafka);
-    let mut worker = scene.settled(&scene.app);
+    // The session outlasts the outage, so that it is the partition that goes on retrying.
+    let mut worker = scene.settled(&scene.app.set("kafka-session-timeout", 600));
     scene.assert_promise_kept();
     kafka.nodes[0].kill();
     worker.await_not_ready("Kafka");
@@ -84,7 +86,7 @@ fn sigterm_does_not_wait_for_silent_servers() {
     let scene = Scene::on_kafka(&kafka);
     let (proxy, app) = scene.proxied();
     let mut worker = scene.settled(&app.set("database-timeout", 300).set("kafka-timeout", 300));
-    proxy.set_trap(&["PGCOPY", "COMMIT"], Fault::HoldRequest);
+    proxy.set_trap(&["INSERT INTO wallet.user_display_replicas", "COMMIT"], Fault::HoldRequest);
     scene.publish_round();
     proxy.await_trap();
     proxy.freeze();

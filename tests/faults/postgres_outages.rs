@@ -113,7 +113,7 @@ fn a_commit_whose_reply_is_lost_is_not_applied_again() {
     let scene = Scene::shared();
     let (proxy, app) = scene.proxied();
     let worker = scene.settled(&app);
-    proxy.set_trap(&["PGCOPY", "COMMIT"], Fault::LoseReply);
+    proxy.set_trap(&["INSERT INTO wallet.user_display_replicas", "COMMIT"], Fault::LoseReply);
     scene.publish_round();
     proxy.await_trap();
     await_retry(&worker, "postgres", "");

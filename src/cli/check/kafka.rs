@@ -2,92 +2,173 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use indicatif::ProgressBar;
 
 use super::{Finding, Report, Status, passed};
 use crate::config::Settings;
 use crate::decode::{self, Verdict};
-use crate::kafka::{Cluster, Coordinator, Scan};
+use crate::kafka::{Cluster, Coordinator, Error, Operation, Scan};
+use crate::postgres::Database;
 use crate::record::{Source, TopicPartition};
+use crate::worker::needs_headers;
 
 /// How many of each partition's newest offsets are decoded.
-const SAMPLE: i64 = 20;
+const SAMPLE_SIZE: i64 = 20;
+
+#[derive(Default)]
+struct Sample {
+    valid: u64,
+    has_invalid: bool,
+    /// The ignored and the invalid, by reason.
+    others: BTreeMap<String, u64>,
+}
 
 impl Report {
-    pub(super) fn check_kafka(&mut self, settings: &Settings, cluster: &Cluster) {
+    pub(super) fn check_kafka(
+        &mut self,
+        settings: &Settings,
+        cluster: &Cluster,
+        database: &Database,
+    ) {
         if !self.check("kafka", || passed(format!("connected to {}", cluster.reach()?))) {
             return;
         }
+        let partitions =
+            Source::BOTH.map(|source| self.check_topic(cluster, settings.topics.name(source)));
+        self.check("dead letters", || dead_letters(cluster, &settings.topics.dlq_topic));
+        self.check("group", || group(settings, cluster, database));
+        for (source, partitions) in std::iter::zip(Source::BOTH, partitions) {
+            let mut total = Sample::default();
+            for partition in partitions {
+                self.check(format!("partition {partition}"), || {
+                    let (fetcher, sample) = sample(settings, cluster, source, partition)?;
+                    total.add(&sample);
+                    let detail = format!("{fetcher}; newest records: {}", sample.describe());
+                    match sample.has_invalid || sample.is_unusable() {
+                        true => Ok(Finding(
+                            Status::Warn,
+                            detail + "; compare them with docs/records.md, using `decode`",
+                        )),
+                        false => passed(detail),
+                    }
+                });
+            }
+            if total.is_unusable() {
+                self.check(format!("records of {}", settings.topics.name(source)), || {
+                    let setting = source.label().to_uppercase();
+                    bail!(
+                        "none of the newest would be applied: {}; if the upsert has a new name, \
+                         list it in WALLET_SYNC_{setting}_UPSERT_TYPES",
+                        total.describe()
+                    )
+                });
+            }
+        }
+    }
+
+    fn check_topic(&mut self, cluster: &Cluster, name: &str) -> Vec<TopicPartition> {
         let mut partitions = Vec::new();
-        for source in Source::BOTH {
-            let name = settings.topics.name(source);
-            self.check(format!("topic {name}"), || {
-                let topic = cluster.topic(name)?;
-                ensure!(
-                    topic.may_read(),
-                    "the worker may not read it; grant the ACL Read on topic {name}"
-                );
-                partitions
-                    .extend(topic.partitions().into_iter().map(|partition| (source, partition)));
-                passed(format!("readable; partitions: {}", topic.partitions().len()))
-            });
-        }
-        self.check("dead letters", || {
-            let name = &settings.topics.dlq_topic;
-            ensure!(
-                cluster.topic(name)?.may_write(),
-                "the worker may not write them; grant the ACL Write on topic {name}"
-            );
-            passed(format!("{name} is writable"))
+        self.check(format!("topic {name}"), || {
+            let topic = cluster.topic(name)?;
+            // Where the broker does not say, reading the sample will.
+            let is_denied = topic.allows(Operation::Read) == Some(false);
+            ensure!(!is_denied, "the worker may not read it; grant the ACL Read on topic {name}");
+            partitions = topic.partitions();
+            passed(format!("readable; partitions: {}", partitions.len()))
         });
-        self.check("group", || {
-            Coordinator::ask(cluster, &settings.kafka.group, Coordinator::check_access)?;
-            passed(format!("{} can be joined", settings.kafka.group))
-        });
-        for (source, partition) in partitions {
-            self.check(format!("partition {partition}"), || {
-                sample(settings, cluster, source, partition)
-            });
-        }
+        partitions
     }
 }
 
-/// Reads the newest records as the worker would, and says by which fetcher and with what result.
+fn dead_letters(cluster: &Cluster, name: &str) -> anyhow::Result<Finding> {
+    let may_write = cluster.topic(name)?.allows(Operation::Write);
+    ensure!(
+        may_write != Some(false),
+        "the worker may not write them; grant the ACL Write on topic {name}"
+    );
+    ensure!(
+        cluster.is_compacted(name)? != Some(true),
+        "{name} is compacted, which keeps only one letter for each key; set its cleanup.policy to delete"
+    );
+    match may_write {
+        Some(_) => passed(format!("{name} is writable")),
+        None => Ok(Finding(
+            Status::Warn,
+            format!("{name} exists, but this broker cannot say whether it is writable"),
+        )),
+    }
+}
+
+fn group(settings: &Settings, cluster: &Cluster, database: &Database) -> anyhow::Result<Finding> {
+    let group = &settings.kafka.group;
+    let members = Coordinator::ask(cluster, group, Coordinator::foreign_members)?;
+    // A database that cannot be asked, as before `migrate`, has no positions to show.
+    if !members.is_empty() && !database.stored_positions().is_ok_and(|it| !it.is_empty()) {
+        bail!(Error::ForeignMembers { group: group.clone(), members });
+    }
+    let topics = Source::BOTH.map(|source| settings.topics.name(source).to_owned());
+    Coordinator::ask(cluster, group, |it| {
+        it.check_join(&topics, settings.run.kafka_session_timeout)
+    })?;
+    ensure!(
+        members.is_empty(),
+        "members of another program ({}) take partitions of {group}; stop them, or give them a group of their own",
+        members.join(", ")
+    );
+    passed(format!("{group} can be joined"))
+}
+
+/// Reads the newest records as the worker would, and says by which fetcher.
 fn sample(
     settings: &Settings,
     cluster: &Cluster,
     source: Source,
     partition: TopicPartition,
-) -> anyhow::Result<Finding> {
+) -> anyhow::Result<(String, Sample)> {
     let mut scan = Scan::open(cluster, partition, settings.run.kafka_fetcher)?;
-    scan.reader.seek(scan.offsets.start.max(scan.offsets.end - SAMPLE));
+    scan.reader.seek(scan.offsets.start.max(scan.offsets.end - SAMPLE_SIZE));
     let (names, progress) = (settings.metadata.names(), ProgressBar::hidden());
-    let (mut valid, mut has_invalid, mut others) = (0, false, BTreeMap::<String, u64>::new());
+    let mut sample = Sample::default();
     while let Some(record) = scan.next(&progress)? {
-        match decode::decode(&names, source, &record).verdict {
-            Verdict::Upsert(_) => valid += 1,
+        let decoded = decode::decode(&names, source, &record);
+        if needs_headers(&decoded)
+            .is_some_and(|reason| scan.reader.reread_by_wire(record.offset, reason))
+        {
+            continue;
+        }
+        match decoded.verdict {
+            Verdict::Upsert(_) => sample.valid += 1,
             Verdict::Ignored(ignored) => {
-                *others.entry(format!("ignored ({ignored})")).or_default() += 1
+                *sample.others.entry(format!("ignored ({ignored})")).or_default() += 1
             }
-            Verdict::Invalid(_) if scan.reader.reread_by_wire(record.offset) => {}
             Verdict::Invalid(reason) => {
-                has_invalid = true;
-                *others.entry(format!("invalid ({reason})")).or_default() += 1;
+                sample.has_invalid = true;
+                *sample.others.entry(format!("invalid ({reason})")).or_default() += 1;
             }
         }
     }
-    let mut detail = match scan.reader.choice() {
+    let fetcher = match scan.reader.choice() {
         Some(choice) => format!("fetcher {}: {choice}", choice.kind().label()),
         None => "the first record will decide the fetcher".to_owned(),
     };
-    detail += &format!("; newest records: {valid} valid");
-    detail.extend(others.iter().map(|(what, count)| format!(", {count} {what}")));
-    if has_invalid || (valid == 0 && !others.is_empty()) {
-        return Ok(Finding(
-            Status::Warn,
-            detail + "; compare them with docs/records.md, using `decode`",
-        ));
+    Ok((fetcher, sample))
+}
+
+impl Sample {
+    fn add(&mut self, other: &Sample) {
+        self.valid += other.valid;
+        for (reason, count) in &other.others {
+            *self.others.entry(reason.clone()).or_default() += count;
+        }
     }
-    passed(detail)
+
+    fn is_unusable(&self) -> bool {
+        self.valid == 0 && !self.others.is_empty()
+    }
+
+    fn describe(&self) -> String {
+        let others = self.others.iter().map(|(reason, count)| format!(", {count} {reason}"));
+        format!("{} valid{}", self.valid, others.collect::<String>())
+    }
 }

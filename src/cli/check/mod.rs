@@ -59,7 +59,7 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
         report.check("traces", || Ok(Finding(Status::Warn, warning)));
     }
     report.check_postgres(&database);
-    report.check_kafka(settings, &cluster);
+    report.check_kafka(settings, &cluster, &database);
     args.format.print(&report)?;
     Ok(ExitCode::from(u8::from(!report.ok)))
 }

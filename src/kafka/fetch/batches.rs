@@ -24,7 +24,7 @@ pub struct Aborted {
     pub producer: i64,
 }
 
-pub(super) struct Batches {
+pub struct Batches {
     rest: Bytes,
     /// Aborted transactions not yet reached, the next one last.
     aborted_ahead: Vec<Aborted>,
@@ -36,13 +36,15 @@ pub(super) struct Batches {
 struct OpenBatch {
     base_offset: i64,
     next_offset: i64,
-    records: Records,
+    /// `None` if they are not to be applied.
+    records: Option<Records>,
 }
 
 struct Batch {
     base_offset: i64,
     /// Compaction leaves this as it was, even if it removes every record.
     next_offset: i64,
+    leader_epoch: i32,
     attributes: i16,
     clock: Clock,
     producer: i64,
@@ -56,7 +58,16 @@ impl Batches {
         Batches { rest: bytes, aborted_ahead: aborted, aborting: HashSet::new(), open: None }
     }
 
-    pub fn fallback(&self) -> Option<FallbackReason> {
+    /// The leader epoch of the first batch, if the reply has one.
+    pub fn first_epoch(&self) -> Option<i32> {
+        self.rest.get(PREFIX_BYTES..)?.try_get_i32().ok()
+    }
+
+    /// What the reply shows that the `kafka` crate would not see. Only its first batch is read.
+    pub fn fallback_reason(&self) -> Option<FallbackReason> {
+        if !self.aborted_ahead.is_empty() {
+            return Some(FallbackReason::Transactions);
+        }
         let first = Batch::split_from(&mut self.rest.clone()).ok()??;
         if first.attributes & TRANSACTIONAL != 0 {
             return Some(FallbackReason::Transactions);
@@ -71,26 +82,20 @@ impl Batches {
     fn advance(&mut self) -> Result<Option<Entry>, Error> {
         let corrupt =
             |offset| move |cause: io::Error| Error::Corrupt { offset, cause: cause.to_string() };
-        loop {
-            if let Some(mut open) = self.open.take() {
-                let Some(record) = open.records.next() else {
-                    return Ok(Some(Entry::SkipTo(open.next_offset)));
-                };
-                let record = record.map_err(corrupt(open.base_offset))?;
-                self.open = Some(open);
-                return Ok(Some(Entry::Record(record)));
+        if let Some(open) = &mut self.open {
+            if let Some(record) = open.records.as_mut().and_then(Records::next) {
+                return Ok(Some(Entry::Record(record.map_err(corrupt(open.base_offset))?)));
             }
-            let base_offset = (&self.rest[..]).try_get_i64().unwrap_or_default();
-            let Some(batch) = Batch::split_from(&mut self.rest).map_err(corrupt(base_offset))?
-            else {
-                return Ok(None);
-            };
-            if !self.admits(&batch) {
-                return Ok(Some(Entry::SkipTo(batch.next_offset)));
-            }
-            let records = batch.records().map_err(corrupt(base_offset))?;
-            self.open = Some(OpenBatch { base_offset, next_offset: batch.next_offset, records });
+            return Ok(self.open.take().map(|ended| Entry::SkipTo(ended.next_offset)));
         }
+        let base_offset = (&self.rest[..]).try_get_i64().unwrap_or_default();
+        let Some(batch) = Batch::split_from(&mut self.rest).map_err(corrupt(base_offset))? else {
+            return Ok(None);
+        };
+        let records = self.admits(&batch).then(|| batch.records()).transpose();
+        let records = records.map_err(corrupt(base_offset))?;
+        self.open = Some(OpenBatch { base_offset, next_offset: batch.next_offset, records });
+        Ok(Some(Entry::Epoch(batch.leader_epoch)))
     }
 
     fn admits(&mut self, batch: &Batch) -> bool {
@@ -114,7 +119,11 @@ impl Iterator for Batches {
     type Item = Result<Entry, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.advance().inspect_err(|_| self.rest.clear()).transpose()
+        let entry = self.advance();
+        if entry.is_err() {
+            (self.rest, self.open) = (Bytes::new(), None);
+        }
+        entry.transpose()
     }
 }
 
@@ -134,7 +143,8 @@ impl Batch {
         if body.len() < HEADER_BYTES {
             return Err(malformed("it is shorter than a header"));
         }
-        body.advance(PREFIX_BYTES + 5); // The leader's epoch and the magic byte.
+        body.advance(PREFIX_BYTES);
+        let (leader_epoch, _magic) = (body.get_i32(), body.get_u8());
         if body.get_u32() != crc32c::crc32c(&body) {
             return Err(malformed("its checksum is wrong"));
         }
@@ -146,6 +156,7 @@ impl Batch {
         Ok(Some(Batch {
             base_offset,
             next_offset: next_offset.ok_or_else(|| malformed("its offsets overflow"))?,
+            leader_epoch,
             attributes,
             clock: match attributes & LOG_APPEND_TIME {
                 0 => Clock::Producer { first: first_time },

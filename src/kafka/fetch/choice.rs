@@ -31,8 +31,8 @@ pub enum FallbackReason {
     Setting,
     #[error("the broker does not accept Fetch version 0, as from Kafka 4")]
     NewBroker,
-    #[error("the broker is too old to say whether the partition has transactions")]
-    OldBroker,
+    #[error("a quota throttles the fetches")]
+    Throttled,
     #[error("SASL is on")]
     Sasl,
     #[error("the records are compressed")]
@@ -45,8 +45,18 @@ pub enum FallbackReason {
     Skipped(i64),
     #[error("the record at offset {0} seems invalid, and may have headers")]
     Invalid(i64),
+    #[error("the record at offset {0} does not name its event type, which may be in a header")]
+    Untyped(i64),
     #[error("the `kafka` crate failed ({0})")]
     Failed(String),
+}
+
+impl FallbackReason {
+    /// Whether it is about the records, and so holds on any broker.
+    pub(super) fn is_lasting(&self) -> bool {
+        use FallbackReason::*;
+        matches!(self, Compression | Headers | Transactions | Skipped(_) | Invalid(_) | Untyped(_))
+    }
 }
 
 impl FetcherKind {
@@ -69,7 +79,7 @@ impl Choice {
     }
 }
 
-/// The reason.
+/// Says why the choice was made.
 impl fmt::Display for Choice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

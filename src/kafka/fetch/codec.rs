@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use bytes::{Buf, Bytes};
-use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+use ruzstd::decoding::StreamingDecoder;
 
 pub type Input = Box<dyn BufRead + Send>;
 
@@ -14,7 +14,8 @@ const XERIAL_HEADER_BYTES: usize = 16;
 /// Snappy's longest copy is 64 bytes, and takes 3 to write.
 const MAX_SNAPPY_RATIO: usize = 22;
 
-const EMPTY_ZSTD_HEADER: [u8; 6] = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 0x00];
+/// What the highest level, 22, asks for. The decoder takes memory only as the window fills.
+const MAX_ZSTD_WINDOW: u64 = 128 << 20;
 
 pub fn inflate(codec: i16, body: Bytes) -> io::Result<Input> {
     fn buffered(stream: impl Read + Send + 'static) -> Input {
@@ -28,15 +29,10 @@ pub fn inflate(codec: i16, body: Bytes) -> io::Result<Input> {
         }
         2 => Box::new(io::Cursor::new(snappy_block(&body)?)),
         3 => buffered(lz4_flex::frame::FrameDecoder::new(body.reader())),
-        4 => {
-            // The decoder holds a frame to its 100 MiB window limit only from its second frame on.
-            let mut decoder = FrameDecoder::new();
-            decoder.init(&EMPTY_ZSTD_HEADER[..]).map_err(io::Error::other)?;
-            buffered(
-                StreamingDecoder::new_with_decoder(body.reader(), decoder)
-                    .map_err(io::Error::other)?,
-            )
-        }
+        4 => buffered(
+            StreamingDecoder::new_with_max_window_size(body.reader(), MAX_ZSTD_WINDOW)
+                .map_err(io::Error::other)?,
+        ),
         _ => return Err(malformed("its compression codec is unknown")),
     })
 }

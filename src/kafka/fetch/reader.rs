@@ -1,41 +1,38 @@
 //! A position in one partition, and the records fetched ahead of it.
 
+use std::collections::HashMap;
 use std::iter;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use kafka_protocol::messages::{DescribeProducersRequest, FetchRequest};
+use chrono::{DateTime, Utc};
+use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
-use super::kafka_crate::KafkaCrate;
-use super::{Choice, Entries, Entry, FallbackReason, Fetch, FetcherSetting};
-use crate::kafka::leader::Leader;
-use crate::kafka::{Cluster, Error};
-use crate::record::{Record, TopicPartition};
+use super::route::Route;
+use super::{Choice, Entries, Entry, FallbackReason, FetcherSetting, Watermarks};
+use crate::kafka::connection::Reserve;
+use crate::kafka::leader::{Bound, Leader};
+use crate::kafka::{Cluster, Discontinuity, Error};
+use crate::record::{EpochOffset, Record, TopicPartition};
 
-/// On a quiet partition, this keeps the wire connection open and finds a topic made anew.
-const CROSS_CHECK_INTERVAL: Duration = Duration::from_secs(10);
-
-/// Open a new one after any error; that also makes the choice of fetcher afresh.
+/// After an error it finds the leader again, and checks that the log still continues from its position.
 pub struct Reader {
     cluster: Cluster,
-    setting: FetcherSetting,
-    leader: Leader,
+    partition: TopicPartition,
+    topic_id: Uuid,
+    /// `None` after an error.
+    leader: Option<Leader>,
     route: Route,
     position: i64,
-    end: i64,
+    /// The latest point, at or before the position, whose epoch is known.
+    read_up_to: Option<EpochOffset>,
+    /// Whether `read_up_to` has been checked against the present leader's log.
+    is_validated: bool,
     fetched_from: i64,
     ahead: iter::Peekable<Entries>,
-}
-
-enum Route {
-    /// Wire has yet to see a batch that says whether the crate will do.
-    Undecided,
-    Crate {
-        fetcher: KafkaCrate,
-        checked_at: Instant,
-    },
-    Wire(FallbackReason),
+    /// The epoch of the entries now in front of `ahead`.
+    batch_epoch: Option<i32>,
 }
 
 impl Reader {
@@ -45,29 +42,26 @@ impl Reader {
         partition: &TopicPartition,
         setting: FetcherSetting,
     ) -> Result<Reader, Error> {
-        let mut reader = Reader {
+        let leader = Leader::find(cluster, partition)?;
+        let mut route = Route::new(setting);
+        route.reconsider(cluster, &leader)?;
+        Ok(Reader {
             cluster: cluster.clone(),
-            setting,
-            leader: Leader::find(cluster, partition)?,
-            route: Route::Undecided,
+            partition: partition.clone(),
+            topic_id: leader.topic_id,
+            leader: Some(leader),
+            route,
             position: 0,
-            end: 0,
+            read_up_to: None,
+            is_validated: true,
             fetched_from: 0,
             ahead: nothing().peekable(),
-        };
-        if let Some(fallback) = reader.known_fallback() {
-            reader.fall_back(fallback)?;
-        }
-        Ok(reader)
+            batch_epoch: None,
+        })
     }
 
     pub fn topic_id(&self) -> Uuid {
-        self.leader.topic_id
-    }
-
-    /// Asks the broker which offsets can be read now.
-    pub fn offsets(&mut self) -> Result<Range<i64>, Error> {
-        self.leader.offsets()
+        self.topic_id
     }
 
     /// Everything below this offset has been handed out or rightly passed over.
@@ -75,156 +69,172 @@ impl Reader {
         self.position
     }
 
-    /// Where the partition ended at the last fetch.
-    pub fn end(&self) -> i64 {
-        self.end
+    /// What to keep with the position, and give to [`Reader::resume`].
+    pub fn read_up_to(&self) -> Option<EpochOffset> {
+        self.read_up_to
     }
 
     pub fn choice(&self) -> Option<Choice> {
-        match &self.route {
-            Route::Undecided => None,
-            Route::Crate { .. } => Some(Choice::Kafka),
-            Route::Wire(fallback) => Some(Choice::Wire(fallback.clone())),
-        }
+        self.route.choice()
+    }
+
+    /// How long to wait before the next fetch, because of a quota.
+    pub fn throttle(&self) -> Duration {
+        self.leader.as_ref().map_or(Duration::ZERO, |leader| leader.connection.throttle())
+    }
+
+    /// Asks the broker which offsets can be read now.
+    pub fn offsets(&mut self) -> Result<Range<i64>, Error> {
+        self.with_leader(|_, leader| {
+            Ok(leader.offset_at(Bound::Start)?..leader.offset_at(Bound::LastStable)?)
+        })
+    }
+
+    pub fn high_watermark(&mut self) -> Result<i64, Error> {
+        self.with_leader(|_, leader| leader.offset_at(Bound::HighWatermark))
     }
 
     pub fn seek(&mut self, offset: i64) {
-        self.position = offset;
+        let read_up_to = self.read_up_to.filter(|_| offset <= self.position);
+        self.move_to(offset, read_up_to);
+    }
+
+    /// Goes on from a position reached earlier. The next fetch fails if the log was truncated since.
+    pub fn resume(&mut self, offset: i64, read_up_to: Option<EpochOffset>) {
+        self.move_to(offset, read_up_to);
+        self.is_validated = false;
+    }
+
+    /// The timestamps of the records at these offsets, which the `kafka` crate does not see.
+    pub fn timestamps(
+        &mut self,
+        offsets: Range<i64>,
+    ) -> Result<HashMap<i64, DateTime<Utc>>, Error> {
+        self.with_leader(|_, leader| leader.timestamps(offsets))
+    }
+
+    /// Frees the records that were fetched but not handed out.
+    pub fn discard(&mut self) {
         self.ahead = nothing().peekable();
     }
 
-    /// Fetches about `max_bytes`, unless records are in hand. Waits a moment if there are none.
-    pub fn fill(&mut self, max_bytes: i32) -> Result<(), Error> {
-        if self.ahead.peek().is_none() {
-            // Frees the last reply before the next arrives.
-            self.seek(self.position);
-            let fetch = self.fetch(max_bytes)?;
-            (self.ahead, self.end) = (fetch.entries.peekable(), fetch.end);
-            self.fetched_from = self.position;
-        }
-        Ok(())
+    /// Fetches about `max_bytes` from the position on, and waits a moment if there is nothing.
+    /// `None` if a quota made the broker answer without looking.
+    pub fn fetch(
+        &mut self,
+        max_bytes: i32,
+        reserve: Reserve<'_>,
+    ) -> Result<Option<Watermarks>, Error> {
+        self.discard();
+        let fetch = self.with_leader(|reader, leader| {
+            reader.validate(leader)?;
+            match reader.route.fetch(&reader.cluster, leader, reader.position, max_bytes, reserve) {
+                Err(error) if error.is_out_of_range() => Err(leader
+                    .explain_out_of_range(reader.position)?
+                    .map_or(error, Error::Discontinuity)),
+                fetch => fetch,
+            }
+        })?;
+        let Some(fetch) = fetch else { return Ok(None) };
+        (self.ahead, self.fetched_from) = (fetch.entries.peekable(), self.position);
+        Ok(Some(fetch.watermarks))
     }
 
-    /// The next record in hand, if its offset is below `limit`.
+    /// The next fetched record, if its offset is below `limit`.
     pub fn next_below(&mut self, limit: i64) -> Result<Option<Record>, Error> {
         loop {
-            let beyond = |entry: &Result<Entry, Error>| match entry {
-                Ok(Entry::Record(record)) => record.offset >= limit,
-                Ok(Entry::SkipTo(offset)) => *offset > limit,
-                Err(_) => false,
+            let is_beyond = match self.ahead.peek() {
+                Some(Ok(Entry::Record(record))) => record.offset >= limit,
+                Some(Ok(Entry::SkipTo(offset))) => *offset > limit,
+                _ => false,
             };
-            if self.ahead.peek().is_some_and(beyond) {
-                self.position = self.position.max(limit);
+            if is_beyond {
+                self.advance_to(limit);
                 return Ok(None);
             }
             match self.ahead.next() {
+                Some(Ok(Entry::Epoch(epoch))) => self.batch_epoch = (epoch >= 0).then_some(epoch),
                 // A fetch begins at the start of the batch that holds its offset.
                 Some(Ok(Entry::Record(record))) if record.offset < self.position => {}
                 Some(Ok(Entry::Record(record))) => {
-                    self.position = record.offset + 1;
+                    self.advance_to(record.offset + 1);
                     return Ok(Some(record));
                 }
-                Some(Ok(Entry::SkipTo(offset))) => self.position = self.position.max(offset),
+                Some(Ok(Entry::SkipTo(offset))) => self.advance_to(offset),
                 Some(Err(error)) if self.position == self.fetched_from => return Err(error),
                 // What came before a bad batch is good. The next fetch meets the error first.
                 Some(Err(_)) | None => {
-                    self.seek(self.position);
+                    self.discard();
                     return Ok(None);
                 }
             }
         }
     }
 
-    /// The crate sees no headers, and a header may say that a record which looks invalid is of
-    /// another type. Returns whether the record will be read again, by wire.
-    pub fn reread_by_wire(&mut self, offset: i64) -> bool {
-        let can = self.setting == FetcherSetting::Auto && matches!(self.route, Route::Crate { .. });
-        if can {
-            self.route = Route::Wire(FallbackReason::Invalid(offset));
+    /// For a record whose meaning may depend on its headers, which the crate does not see. Returns
+    /// whether the reader has gone back to it, to read it again by wire.
+    pub fn reread_by_wire(&mut self, offset: i64, reason: FallbackReason) -> bool {
+        let has_left = self.route.leave_crate(reason);
+        if has_left {
             self.seek(offset);
         }
-        can
+        has_left
     }
 
-    fn fetch(&mut self, max_bytes: i32) -> Result<Fetch, Error> {
-        let fallback = match &mut self.route {
-            Route::Wire(_) => return self.leader.fetch(self.position, max_bytes),
-            Route::Undecided => {
-                let probe = self.leader.fetch(self.position, 1)?;
-                match probe.fallback {
-                    Some(fallback) => fallback,
-                    None if probe.end <= self.position => {
-                        return Ok(Fetch { entries: nothing(), ..probe });
-                    }
-                    None if self.leader.has_transactional_producer()? => {
-                        FallbackReason::Transactions
-                    }
-                    None => {
-                        let Leader { connection, partition, .. } = &self.leader;
-                        let fetcher =
-                            KafkaCrate::start(&self.cluster, &connection.broker, partition);
-                        self.route = Route::Crate { fetcher, checked_at: Instant::now() };
-                        return self.fetch(max_bytes);
-                    }
-                }
-            }
-            Route::Crate { fetcher, checked_at } => match fetcher.fetch(self.position, max_bytes) {
-                Ok(fetch)
-                    if fetch.end <= self.position
-                        && checked_at.elapsed() < CROSS_CHECK_INTERVAL =>
-                {
-                    return Ok(fetch);
-                }
-                Ok(fetch) => {
-                    *checked_at = Instant::now();
-                    match self.cross_check(fetch.last_offset)? {
-                        Some(fallback) => fallback,
-                        None => return Ok(fetch),
-                    }
-                }
-                // Wire goes first: if it fails too, the last_error is not the crate's.
-                Err(fallback) => {
-                    let fetch = self.leader.fetch(self.position, max_bytes)?;
-                    self.fall_back(fallback)?;
-                    return Ok(fetch);
-                }
-            },
-        };
-        self.fall_back(fallback)?;
-        self.fetch(max_bytes)
+    fn move_to(&mut self, offset: i64, read_up_to: Option<EpochOffset>) {
+        self.position = offset;
+        // A log that matches up to some offset matches up to any lower one.
+        self.read_up_to = read_up_to.map(|it| EpochOffset { offset: it.offset.min(offset), ..it });
+        self.discard();
     }
 
-    /// The crate sees no topic ids, transactions or headers, so wire checks each of its replies.
-    /// A producer that takes to headers keeps to them, and so the newest batch tells.
-    fn cross_check(&mut self, newest_offset: Option<i64>) -> Result<Option<FallbackReason>, Error> {
-        self.leader.confirm_topic()?;
-        if self.leader.has_transactional_producer()? {
-            return Ok(Some(FallbackReason::Transactions));
+    fn advance_to(&mut self, offset: i64) {
+        if offset > self.position {
+            self.position = offset;
+            self.read_up_to = self.batch_epoch.map(|epoch| EpochOffset { epoch, offset });
         }
-        let Some(offset) = newest_offset else { return Ok(None) };
-        Ok(self.leader.fetch(offset, 1)?.fallback)
     }
 
-    /// What rules the crate out before a record is read.
-    fn known_fallback(&self) -> Option<FallbackReason> {
-        let versions = &self.leader.connection.versions;
-        let takes_version_0 = versions.accepted::<FetchRequest>().is_some_and(|it| it.contains(&0));
-        [
-            (self.setting == FetcherSetting::Wire, FallbackReason::Setting),
-            (!takes_version_0, FallbackReason::NewBroker),
-            (self.cluster.security.sasl.is_some(), FallbackReason::Sasl),
-            (versions.common::<DescribeProducersRequest>().is_none(), FallbackReason::OldBroker),
-        ]
-        .into_iter()
-        .find_map(|(applies, fallback)| applies.then_some(fallback))
-    }
-
-    fn fall_back(&mut self, fallback: FallbackReason) -> Result<(), Error> {
-        if self.setting == FetcherSetting::Kafka {
-            return Err(Error::Pinned(fallback));
+    fn validate(&mut self, leader: &mut Leader) -> Result<(), Error> {
+        if self.is_validated {
+            return Ok(());
         }
-        self.route = Route::Wire(fallback);
+        if let Some(read) = self.read_up_to {
+            leader.check_continues(read, self.position)?;
+        }
+        // A position that came without its epoch gets one now, in time for the next election.
+        if self.read_up_to.is_none_or(|read| read.offset < self.position) {
+            self.read_up_to = leader.epoch_before(self.position)?;
+        }
+        self.is_validated = true;
         Ok(())
+    }
+
+    /// Keeps the connection only if `work` succeeds.
+    fn with_leader<T>(
+        &mut self,
+        work: impl FnOnce(&mut Reader, &mut Leader) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut leader = match self.leader.take() {
+            Some(leader) => leader,
+            None => self.reconnect()?,
+        };
+        if self.cluster.cache().is_outdated(&self.partition, leader.topic_id, leader.epoch) {
+            return Err(leader.resource.error(ResponseError::FencedLeaderEpoch));
+        }
+        let value = work(self, &mut leader)?;
+        self.leader = Some(leader);
+        Ok(value)
+    }
+
+    fn reconnect(&mut self) -> Result<Leader, Error> {
+        let leader = Leader::find(&self.cluster, &self.partition)?;
+        if leader.topic_id != self.topic_id {
+            return Err(Error::Discontinuity(Discontinuity::TopicReplaced));
+        }
+        self.route.reconsider(&self.cluster, &leader)?;
+        self.is_validated = false;
+        Ok(leader)
     }
 }
 

@@ -84,6 +84,7 @@ fn a_damaged_batch_is_refused_or_gives_only_offsets_that_it_covers() {
         // Sealed again, or the checksum would keep every fault from the parser.
         for entry in Batches::new(sealed(bytes.to_vec()).into(), Vec::new()).map_while(Result::ok) {
             match entry {
+                Entry::Epoch(_) => {}
                 Entry::Record(record) => offsets.push(record.offset),
                 Entry::SkipTo(next) => assert!(offsets.drain(..).all(|offset| offset < next)),
             }
@@ -94,7 +95,7 @@ fn a_damaged_batch_is_refused_or_gives_only_offsets_that_it_covers() {
 fn read(reply: Vec<u8>) -> Result<Vec<Record>, String> {
     let records = Batches::new(reply.into(), Vec::new()).filter_map(|entry| match entry {
         Ok(Entry::Record(record)) => Some(Ok(record)),
-        Ok(Entry::SkipTo(_)) => None,
+        Ok(Entry::SkipTo(_) | Entry::Epoch(_)) => None,
         Err(error) => Some(Err(error.to_string())),
     });
     records.collect()

@@ -7,10 +7,10 @@ use kafka_protocol::messages::consumer_protocol_assignment::TopicPartition as As
 use kafka_protocol::messages::{ConsumerProtocolAssignment, ConsumerProtocolSubscription};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 
-use crate::kafka::cluster::topic_name;
+use crate::kafka::versions::topic_name;
 use crate::record::TopicPartition;
 
-/// Every client's default, so a group can mix this worker with others during a cut-over.
+/// Every client's default, so that another program's member does not lock this one out.
 pub const ASSIGNOR: &str = "range";
 
 /// The partitions of each topic that exists.
@@ -47,7 +47,8 @@ pub fn assigned_partitions(assignment: Bytes) -> Vec<TopicPartition> {
     topics.into_iter().flat_map(partitions).collect()
 }
 
-/// Deals each topic's partitions to its subscribers in even runs. One share for each subscription.
+/// Divides each topic's partitions evenly among its subscribers, in consecutive ranges. Returns the
+/// partitions for each subscription.
 pub fn by_range(subscriptions: &[Vec<String>], layout: &Layout) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); subscriptions.len()];
     for (topic, partitions) in layout {

@@ -3,21 +3,20 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::{
-    HeartbeatRequest, JoinGroupRequest, LeaveGroupRequest, OffsetCommitRequest, SyncGroupRequest,
+    HeartbeatRequest, LeaveGroupRequest, OffsetCommitRequest, SyncGroupRequest,
 };
 use kafka_protocol::protocol::StrBytes;
 
 use super::Coordinator;
-use super::assignment::{self, ASSIGNOR, Layout};
-use crate::kafka::cluster::{millis, topic_name};
+use super::assignment::{self, Layout};
 use crate::kafka::error::Resource;
+use crate::kafka::versions::topic_name;
 use crate::kafka::{Cluster, Error};
 use crate::record::TopicPartition;
 
@@ -29,7 +28,7 @@ pub struct Member {
     coordinator: Option<Coordinator>,
     id: StrBytes,
     generation: i32,
-    /// What we assigned out as this generation's leader, and of which topics.
+    /// The partitions that we divided among the members, if we lead this generation.
     assigned: Option<Assigned>,
 }
 
@@ -71,17 +70,13 @@ impl Member {
     /// Waits for the other members, for up to the session timeout. Returns our partitions.
     pub fn join(&mut self) -> Result<GroupOutcome<Vec<TopicPartition>>, Error> {
         self.as_member(|member, coordinator| {
-            let protocol = JoinGroupRequestProtocol::default()
-                .with_name(ASSIGNOR.into())
-                .with_metadata(assignment::subscription(&member.topics));
-            let request = JoinGroupRequest::default()
-                .with_group_id(coordinator.group.clone())
-                .with_session_timeout_ms(millis(member.session_timeout))
-                .with_rebalance_timeout_ms(millis(member.session_timeout))
-                .with_member_id(member.id.clone())
-                .with_protocol_type("consumer".into())
-                .with_protocols(vec![protocol]);
-            let joined = coordinator.connection.call_waiting(&request, member.session_timeout)?;
+            let request =
+                coordinator.join_request(member.id.clone(), &member.topics, member.session_timeout);
+            let joined = coordinator.connection.call_waiting(
+                &request,
+                member.session_timeout,
+                &mut |_| (),
+            )?;
             if !joined.member_id.is_empty() {
                 member.id = joined.member_id;
             }
@@ -96,7 +91,11 @@ impl Member {
                 .with_generation_id(member.generation)
                 .with_member_id(member.id.clone())
                 .with_assignments(shares);
-            let synced = coordinator.connection.call_waiting(&request, member.session_timeout)?;
+            let synced = coordinator.connection.call_waiting(
+                &request,
+                member.session_timeout,
+                &mut |_| (),
+            )?;
             coordinator.resource.check(synced.error_code)?;
             Ok(assignment::assigned_partitions(synced.assignment))
         })
@@ -112,7 +111,7 @@ impl Member {
         })
     }
 
-    /// Only the leader can start a rebalance, so it watches for partitions added and topics gone.
+    /// The coordinator does not watch topics, so the group's leader rejoins when their partitions change.
     pub fn review_assignment(&mut self) -> Result<GroupOutcome, Error> {
         let is_current = self.with_coordinator(|member, coordinator| match &member.assigned {
             Some(assigned) => Ok(layout(coordinator, &assigned.topics)? == assigned.layout),

@@ -2,6 +2,7 @@
 
 mod assignment;
 mod coordinator;
+mod describe;
 mod member;
 
 pub use coordinator::Coordinator;

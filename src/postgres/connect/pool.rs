@@ -1,6 +1,6 @@
 //! The r2d2 pool of connections.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use postgres::Client;
@@ -10,6 +10,7 @@ use super::connector::{Connection, Connector};
 use super::timeout_proxy::State;
 use crate::postgres::error::Error;
 use crate::postgres::write::insert_fast_path::InsertFastPath;
+use crate::threads::lock;
 
 /// Lets the server's own timeout, whose error says more, fire before we cut the connection.
 const CUT_MARGIN: Duration = Duration::from_secs(2);
@@ -23,22 +24,33 @@ pub struct Database {
     /// The longest a statement may run.
     pub(in crate::postgres) timeout: Duration,
     pub(in crate::postgres) fast_path: Arc<InsertFastPath>,
+    last_reply_at: Arc<Mutex<Instant>>,
 }
 
 impl Database {
     /// Connects only when asked to do something.
     pub fn new(connector: Connector, connections: u32, timeout: Duration) -> Database {
-        let timeout = timeout + CUT_MARGIN;
+        let login_timeout = timeout + CUT_MARGIN;
         let pool = Pool::builder()
             .max_size(connections)
             .min_idle(Some(0))
-            .connection_timeout(connector.longest_attempt(timeout))
+            .connection_timeout(connector.longest_attempt(login_timeout))
             .idle_timeout(Some(Duration::from_secs(600)))
             .max_lifetime(None)
             .test_on_check_out(true)
             .error_handler(Box::new(NopErrorHandler))
-            .build_unchecked(Manager { connector, timeout });
-        Database { pool, timeout, fast_path: Arc::default() }
+            .build_unchecked(Manager { connector, timeout: login_timeout });
+        let last_reply_at = Arc::new(Mutex::new(Instant::now()));
+        Database { pool, timeout, fast_path: Arc::default(), last_reply_at }
+    }
+
+    /// The time since the server last answered anything on a logged-in connection.
+    pub fn silence(&self) -> Duration {
+        lock(&self.last_reply_at).elapsed()
+    }
+
+    pub fn ping(&self) -> Result<(), Error> {
+        self.with_client(self.timeout, |client| Ok(client.batch_execute("SELECT")?))
     }
 
     /// Lends `work` a connection, and cuts it if the server is silent for longer than `timeout`.
@@ -59,11 +71,15 @@ impl Database {
         if let State::CutAfter(silence) = connection.proxy.state() {
             return result.map_err(|_| Error::Silent(silence.as_secs()));
         }
+        if connection.proxy.state() != State::Closed {
+            *lock(&self.last_reply_at) = Instant::now();
+        }
         // After any other error the connection is dropped: the primary may be elsewhere by now.
-        if matches!(
-            result,
-            Ok(_) | Err(Error::Conflict | Error::PositionMoved | Error::LockTimeout(_))
-        ) {
+        let is_sound = match &result {
+            Ok(_) | Err(Error::Conflict | Error::Unwritten | Error::PositionMoved) => true,
+            Err(error) => error.is_about_rows(),
+        };
+        if is_sound {
             connection.proxy.set_idle();
             *slot = Slot::Open(Box::new(connection));
         }

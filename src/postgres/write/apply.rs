@@ -1,52 +1,90 @@
-//! One batch, one transaction: position, inbox and effects commit together or not at all.
+//! One batch, one transaction: positions, inbox and effects commit together or not at all.
 
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
 use postgres::Client;
 
 use super::insert_fast_path::InsertFastPath;
-use super::transaction::Lock;
-use super::{Database, Error, Step, companies, inbox, positions, users};
+use super::transaction::{Lock, ROW_LOCK_TIMEOUT, Timeouts};
+use super::{Database, Error, Step, companies, inbox, users};
 use crate::record::Source;
-use crate::replica::{self, CompanyNames, Event, Outcome, Rules, Snapshot};
+use crate::replica::{self, Event, Outcome, Rules, Snapshot};
 
-pub struct Batch {
-    pub events: Vec<Event>,
+/// For a statement that holds up other partitions, and whose batch can be split instead.
+const SHARED_STATEMENT_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// A batch of more users than this waits longer for a lock, since it has more work to lose, and
+/// writers in a first load wait for one another to extend the table.
+const SMALL_BATCH: usize = 100;
+const LARGE_BATCH_LOCK_TIMEOUT: Duration = Duration::from_millis(200);
+
+pub struct Batch<'a> {
+    pub events: Vec<&'a Event>,
     pub rules: Rules,
-    /// `None` for the operator's tools, which leave positions alone.
-    pub step: Option<Step>,
+    /// One for each partition that the events come from. The operator's tools have none.
+    pub steps: Vec<&'a Step>,
 }
 
 #[derive(Default)]
 pub struct Applied {
     /// One for each event, in order.
-    pub outcomes: Vec<Outcome>,
+    pub effects: Vec<Effect>,
     pub names_withheld: u64,
 }
 
-impl Batch {
-    /// Events that come from somewhere other than an assigned partition.
-    pub fn unpositioned(events: Vec<Event>, company_names: CompanyNames) -> Batch {
-        Batch { events, rules: Rules::Consume(company_names), step: None }
-    }
+#[derive(Clone, Copy)]
+pub struct Effect {
+    pub outcome: Outcome,
+    /// If a guard stopped the event though it says something else than is stored: when that was stored.
+    pub contradicts: Option<DateTime<Utc>>,
 }
 
 impl Database {
-    pub fn apply(&self, batch: &Batch) -> Result<Applied, Error> {
-        let renames = batch.events.iter().any(|event| event.snapshot.source() == Source::Company);
+    pub fn apply(&self, batch: &Batch<'_>) -> Result<Applied, Error> {
         // A repair changes rows without moving their guards, so no other writer could detect it.
-        let lock =
-            if renames || batch.rules == Rules::Repair { Lock::Exclusive } else { Lock::Shared };
-        self.write(lock, |client| {
+        let is_exclusive = batch.has_renames() || batch.rules == Rules::Repair;
+        let lock = if is_exclusive { Lock::Exclusive } else { Lock::Shared };
+        let result = self.write_within(lock, batch.timeouts(self.timeout), |client| {
             apply(client, batch, &self.fast_path).inspect_err(|_| self.fast_path.forget())
-        })
+        });
+        if matches!(result, Err(Error::LockTimeout(_))) && batch.events.len() <= 1 {
+            self.evict_frozen_lock_holders();
+        }
+        result
     }
 }
 
-fn apply(client: &mut Client, batch: &Batch, fast_path: &InsertFastPath) -> Result<Applied, Error> {
-    if let Some(step) = &batch.step {
-        positions::advance(client, step)?;
+impl Batch<'_> {
+    fn has_renames(&self) -> bool {
+        self.events.iter().any(|event| event.snapshot.source() == Source::Company)
     }
-    let processed =
-        inbox::enter(client, &replica::inbox::ids(&batch.events), &fast_path.message_ids)?;
+
+    /// Only a batch that cannot be split gets the whole timeout.
+    fn timeouts(&self, timeout: Duration) -> Timeouts {
+        let (size, has_renames) = (self.events.len(), self.has_renames());
+        let statement = if self.steps.len() > 1 || (has_renames && size > 1) {
+            SHARED_STATEMENT_TIMEOUT
+        } else if size > 1 {
+            timeout / 6
+        } else {
+            timeout
+        };
+        let is_large = size > SMALL_BATCH && !has_renames;
+        Timeouts {
+            statement,
+            row_lock: if is_large { LARGE_BATCH_LOCK_TIMEOUT } else { ROW_LOCK_TIMEOUT },
+        }
+    }
+}
+
+fn apply(
+    client: &mut Client,
+    batch: &Batch<'_>,
+    fast_path: &InsertFastPath,
+) -> Result<Applied, Error> {
+    let ids = replica::inbox::ids(&batch.events);
+    let processed = inbox::advance_and_enter(client, &batch.steps, &ids, &fast_path.message_ids)?;
     let duplicates = replica::inbox::duplicates(&batch.events, &processed);
     let fresh: Vec<&Snapshot> = std::iter::zip(&batch.events, &duplicates)
         .filter_map(|(event, duplicate)| (!duplicate).then_some(&event.snapshot))
@@ -69,9 +107,12 @@ fn apply(client: &mut Client, batch: &Batch, fast_path: &InsertFastPath) -> Resu
         }
     }
 
-    let mut fresh_outcomes = std::mem::take(&mut applied.outcomes).into_iter();
-    let outcome =
-        |duplicate| if duplicate { Some(Outcome::Duplicate) } else { fresh_outcomes.next() };
-    applied.outcomes = duplicates.into_iter().filter_map(outcome).collect();
+    let mut fresh_effects = std::mem::take(&mut applied.effects).into_iter();
+    for is_duplicate in duplicates {
+        match is_duplicate {
+            true => applied.effects.push(Effect { outcome: Outcome::Duplicate, contradicts: None }),
+            false => applied.effects.extend(fresh_effects.next()),
+        }
+    }
     Ok(applied)
 }

@@ -29,13 +29,14 @@ impl Rows {
         }
     }
 
-    /// `target` is the table and its columns.
-    pub fn copy_to(mut self, client: &mut Client, target: &str) -> Result<(), Error> {
+    /// `target` is the table and its columns. Returns how many rows it took.
+    pub fn copy_to(mut self, client: &mut Client, target: &str) -> Result<u64, Error> {
         self.0.put_i16(TRAILER);
         let mut copy = client.copy_in(&format!("COPY {target} FROM STDIN BINARY"))?;
         // A failed write closes the stream, and finishing it tells why.
         let written = copy.write_all(&self.0);
-        copy.finish()?;
-        written.map_err(|error| Error::Other(error.to_string()))
+        let count = copy.finish()?;
+        written.map_err(|error| Error::Other(error.to_string()))?;
+        Ok(count)
     }
 }

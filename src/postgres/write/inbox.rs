@@ -6,7 +6,8 @@ use postgres::Client;
 use postgres::types::Type;
 
 use super::insert_fast_path::NewKeyCount;
-use super::{Database, Error, copy};
+use super::positions::{ADVANCE, StepColumns};
+use super::{Database, Error, Step, copy};
 use crate::replica::MessageId;
 
 /// The spec's key, whatever the consumer group is called.
@@ -15,28 +16,45 @@ const KEY_PREFIX: &str = "wallet-identity-users:";
 /// Small enough that no writer notices.
 const PRUNE_STEP: i64 = 5_000;
 
-/// Enters the ids, which are distinct, and returns those that were there already.
-pub fn enter<'a>(
+/// Takes the steps and enters the ids, which are distinct, in one round trip. Returns the ids that
+/// were there already.
+pub fn advance_and_enter<'a>(
     client: &mut Client,
+    steps: &[&Step],
     ids: &[&'a MessageId],
     new_keys: &NewKeyCount,
 ) -> Result<Vec<&'a MessageId>, Error> {
-    const ENTER: &str = "
-        INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($1)
-        ON CONFLICT DO NOTHING RETURNING key";
-    if ids.is_empty() {
+    let columns = StepColumns::of(steps);
+    let keys: Vec<String> = ids.iter().map(|id| [KEY_PREFIX, &id.0].concat()).collect();
+    if keys.is_empty() {
+        columns.advance(client)?;
         return Ok(Vec::new());
     }
-    let keys: Vec<String> = ids.iter().map(|id| [KEY_PREFIX, &id.0].concat()).collect();
     if new_keys.expects_new(keys.len()) {
+        columns.advance(client)?;
         let mut rows = copy::Rows::new();
         keys.iter().for_each(|key| rows.push(&[Some(key.as_bytes())]));
         rows.copy_to(client, "wallet.identity_sync_inbox (key)")?;
         return Ok(Vec::new());
     }
-    let rows = client.query_typed(ENTER, &[(&keys, Type::TEXT_ARRAY)])?;
-    new_keys.record(keys.len(), keys.len() - rows.len());
-    let entered = rows.iter().map(|row| row.try_get(0)).collect::<Result<HashSet<&str>, _>>()?;
+
+    let statement = format!(
+        "WITH moved AS ({ADVANCE} RETURNING 1), entered AS (
+             INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($7)
+             ON CONFLICT DO NOTHING RETURNING key)
+         SELECT count(*), ARRAY (SELECT key FROM entered) FROM moved"
+    );
+    let parameters = [&columns.parameters()[..], &[(&keys, Type::TEXT_ARRAY)]].concat();
+    let row = client.query_typed_one(&statement, &parameters)?;
+    if row.try_get::<_, i64>(0)? != steps.len() as i64 {
+        return Err(Error::PositionMoved);
+    }
+    let entered: Vec<&str> = row.try_get(1)?;
+    new_keys.record(keys.len(), keys.len() - entered.len());
+    if entered.len() == keys.len() {
+        return Ok(Vec::new());
+    }
+    let entered: HashSet<&str> = entered.into_iter().collect();
     let processed = std::iter::zip(ids, &keys).filter(|(_, key)| !entered.contains(key.as_str()));
     Ok(processed.map(|(id, _)| *id).collect())
 }

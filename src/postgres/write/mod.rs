@@ -11,7 +11,8 @@ mod split;
 pub(super) mod transaction;
 pub(super) mod users;
 
-pub use apply::{Applied, Batch};
+pub use apply::{Applied, Batch, Effect};
 pub use positions::{Position, Start, Step};
+pub use split::Splitter;
 
 use super::{Database, Error};

@@ -1,72 +1,119 @@
 //! `wallet.identity_sync_positions`: how far each partition has been applied.
 
+use std::ops::Range;
+
 use postgres::Client;
-use postgres::types::Type;
+use postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
 use super::transaction::Lock;
 use super::{Database, Error};
-use crate::record::TopicPartition;
+use crate::record::{EpochOffset, TopicPartition};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// What [`position_from`] reads, in its order.
+const COLUMNS: &str = "
+    topic_id, next_offset, backlog_end, leader_epoch, epoch_offset,
+    CASE superseded_topic_id WHEN topic_id THEN superseded_offsets ELSE '{}' END,
+    CASE blocked_offset WHEN next_offset THEN blocked_reason END";
+
+/// Fences a stale owner, settles a lost COMMIT reply, and notices a restored database: in each
+/// case the position is not where the step begins. It takes [`StepColumns::parameters`].
+pub const ADVANCE: &str = "
+    UPDATE wallet.identity_sync_positions old
+    SET next_offset = step.to_offset, leader_epoch = step.epoch, epoch_offset = step.to_offset,
+        blocked_offset = NULL, blocked_reason = NULL, updated_at = now()
+    FROM unnest($1, $2, $3, $4, $5, $6) AS step (topic, partition, topic_id, from_offset, to_offset, epoch)
+    WHERE old.topic = step.topic AND old.partition = step.partition
+      AND old.topic_id = step.topic_id AND old.next_offset = step.from_offset";
+
 pub struct Position {
     pub topic_id: Uuid,
     pub next_offset: i64,
     pub backlog_end: i64,
+    pub read_up_to: Option<EpochOffset>,
+    /// The records that `resync --accept-latest` overruled, in order.
+    pub superseded: Vec<i64>,
+    /// Why the record at `next_offset` could not be applied.
+    pub blocked_by: Option<String>,
 }
 
 /// What a partition's new owner knows.
 pub struct Start {
-    /// Where to begin if nothing is stored for this topic id.
-    pub first: Position,
+    pub topic_id: Uuid,
+    /// What the partition holds: the backlog, if nothing is stored for this topic id.
+    pub offsets: Range<i64>,
     /// The group's offset. If it is the lower, someone reset the group to replay.
     pub group_offset: Option<i64>,
 }
 
-/// A batch's compare-and-set on its partition's position.
+/// A compare-and-set on a partition's position.
 #[derive(Clone)]
 pub struct Step {
     pub partition: TopicPartition,
     pub topic_id: Uuid,
     pub from: i64,
     pub to: i64,
+    /// A leader epoch whose log holds all that lies below `to`.
+    pub epoch: Option<i32>,
 }
 
 impl Database {
     /// Settles where a partition resumes, and stores that for its first batch to move from.
     pub fn resume(&self, partition: &TopicPartition, start: &Start) -> Result<Position, Error> {
-        const RESUME: &str = "
-            INSERT INTO wallet.identity_sync_positions AS old
-                (topic, partition, topic_id, next_offset, backlog_end)
-            VALUES ($1, $2, $3, $4, $5)
-            ON CONFLICT (topic, partition) DO UPDATE SET
-                topic_id = $3,
-                next_offset = CASE old.topic_id WHEN $3 THEN least(old.next_offset, $6) ELSE $4 END,
-                backlog_end = CASE old.topic_id WHEN $3 THEN old.backlog_end ELSE $5 END,
-                updated_at = now()
-            RETURNING topic_id, next_offset, backlog_end";
+        let statement = format!(
+            "INSERT INTO wallet.identity_sync_positions AS old
+                 (topic, partition, topic_id, next_offset, backlog_end)
+             VALUES ($1, $2, $3, $4, $5)
+             ON CONFLICT (topic, partition) DO UPDATE SET
+                 topic_id = $3,
+                 next_offset = CASE old.topic_id WHEN $3 THEN least(old.next_offset, $6) ELSE $4 END,
+                 backlog_end = CASE old.topic_id WHEN $3 THEN old.backlog_end ELSE $5 END,
+                 leader_epoch = CASE old.topic_id WHEN $3 THEN old.leader_epoch END,
+                 blocked_offset = CASE old.topic_id WHEN $3 THEN old.blocked_offset END,
+                 updated_at = now()
+             RETURNING {COLUMNS}"
+        );
         self.write(Lock::Shared, |client| {
             position_from(&client.query_typed_one(
-                RESUME,
+                &statement,
                 &[
                     (&partition.topic, Type::TEXT),
                     (&partition.index, Type::INT4),
-                    (&start.first.topic_id, Type::UUID),
-                    (&start.first.next_offset, Type::INT8),
-                    (&start.first.backlog_end, Type::INT8),
+                    (&start.topic_id, Type::UUID),
+                    (&start.offsets.start, Type::INT8),
+                    (&start.offsets.end, Type::INT8),
                     (&start.group_offset, Type::INT8),
                 ],
             )?)
         })
     }
 
-    /// How far the worker has applied this partition of this topic, if it has begun.
+    /// `None` if no worker has begun this partition of the topic with this id.
+    pub fn position(
+        &self,
+        partition: &TopicPartition,
+        topic_id: Uuid,
+    ) -> Result<Option<Position>, Error> {
+        let query = format!(
+            "SELECT {COLUMNS} FROM wallet.identity_sync_positions
+             WHERE topic = $1 AND partition = $2 AND topic_id = $3"
+        );
+        self.unlocked(|client| {
+            let key = [
+                (&partition.topic as _, Type::TEXT),
+                (&partition.index as _, Type::INT4),
+                (&topic_id as _, Type::UUID),
+            ];
+            client.query_typed_opt(&query, &key)?.as_ref().map(position_from).transpose()
+        })
+    }
+
     pub fn next_offset(
         &self,
         partition: &TopicPartition,
         topic_id: Uuid,
     ) -> Result<Option<i64>, Error> {
-        Ok(self.position(partition)?.filter(|it| it.topic_id == topic_id).map(|it| it.next_offset))
+        Ok(self.position(partition, topic_id)?.map(|it| it.next_offset))
     }
 
     /// Moves the position past the one record at `offset`, or fails with [`Error::PositionMoved`].
@@ -76,44 +123,111 @@ impl Database {
         topic_id: Uuid,
         offset: i64,
     ) -> Result<(), Error> {
-        let step = Step { partition: partition.clone(), topic_id, from: offset, to: offset + 1 };
-        self.write(Lock::Shared, |client| advance(client, &step))
+        let step = Step {
+            partition: partition.clone(),
+            topic_id,
+            from: offset,
+            to: offset + 1,
+            epoch: None,
+        };
+        self.write(Lock::Shared, |client| StepColumns::of(&[&step]).advance(client))
     }
 
-    pub fn position(&self, partition: &TopicPartition) -> Result<Option<Position>, Error> {
-        const POSITION: &str = "
-            SELECT topic_id, next_offset, backlog_end FROM wallet.identity_sync_positions
+    /// Moves the position to where the log goes on, after Kafka has deleted or truncated records.
+    pub fn reposition(&self, step: &Step) -> Result<(), Error> {
+        // After a truncation, other records take the offsets of those that were overruled.
+        const FORGET: &str = "
+            UPDATE wallet.identity_sync_positions
+            SET superseded_offsets = ARRAY (SELECT it FROM unnest(superseded_offsets) it WHERE it < next_offset)
             WHERE topic = $1 AND partition = $2";
+        let TopicPartition { topic, index } = &step.partition;
+        self.write(Lock::Shared, |client| {
+            StepColumns::of(&[step]).advance(client)?;
+            if step.to < step.from {
+                client.execute_typed(FORGET, &[(topic, Type::TEXT), (index, Type::INT4)])?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Leaves word for `status` of why the record at the position, `offset`, cannot be applied.
+    pub fn mark_blocked(
+        &self,
+        partition: &TopicPartition,
+        offset: i64,
+        reason: &str,
+    ) -> Result<(), Error> {
+        // A frozen instance may hold the row, and must not hold up the caller's report.
+        const MARK: &str = "
+            UPDATE wallet.identity_sync_positions SET blocked_offset = $3, blocked_reason = $4
+            WHERE (topic, partition) = (
+                SELECT topic, partition FROM wallet.identity_sync_positions
+                WHERE topic = $1 AND partition = $2 AND next_offset = $3 FOR UPDATE SKIP LOCKED)";
         self.unlocked(|client| {
-            let key = [(&partition.topic as _, Type::TEXT), (&partition.index as _, Type::INT4)];
-            client.query_typed_opt(POSITION, &key)?.as_ref().map(position_from).transpose()
+            client.execute_typed(
+                MARK,
+                &[
+                    (&partition.topic, Type::TEXT),
+                    (&partition.index, Type::INT4),
+                    (&offset, Type::INT8),
+                    (&reason, Type::TEXT),
+                ],
+            )?;
+            Ok(())
         })
     }
 }
 
-/// Fences a stale owner, settles a lost COMMIT reply, and notices a restored database: in each
-/// case the position is not where the batch began.
-pub fn advance(client: &mut Client, step: &Step) -> Result<(), Error> {
-    const ADVANCE: &str = "
-        UPDATE wallet.identity_sync_positions SET next_offset = $5, updated_at = now()
-        WHERE topic = $1 AND partition = $2 AND topic_id = $3 AND next_offset = $4";
-    let moved = client.execute_typed(
-        ADVANCE,
-        &[
-            (&step.partition.topic, Type::TEXT),
-            (&step.partition.index, Type::INT4),
-            (&step.topic_id, Type::UUID),
-            (&step.from, Type::INT8),
-            (&step.to, Type::INT8),
-        ],
-    )?;
-    if moved == 1 { Ok(()) } else { Err(Error::PositionMoved) }
+/// Steps as the arrays that [`ADVANCE`] takes.
+pub struct StepColumns<'a> {
+    topics: Vec<&'a str>,
+    partitions: Vec<i32>,
+    topic_ids: Vec<Uuid>,
+    from: Vec<i64>,
+    to: Vec<i64>,
+    epochs: Vec<Option<i32>>,
+}
+
+impl<'a> StepColumns<'a> {
+    pub fn of(steps: &[&'a Step]) -> StepColumns<'a> {
+        StepColumns {
+            topics: steps.iter().map(|step| step.partition.topic.as_str()).collect(),
+            partitions: steps.iter().map(|step| step.partition.index).collect(),
+            topic_ids: steps.iter().map(|step| step.topic_id).collect(),
+            from: steps.iter().map(|step| step.from).collect(),
+            to: steps.iter().map(|step| step.to).collect(),
+            epochs: steps.iter().map(|step| step.epoch).collect(),
+        }
+    }
+
+    pub fn parameters(&self) -> [(&(dyn ToSql + Sync), Type); 6] {
+        [
+            (&self.topics, Type::TEXT_ARRAY),
+            (&self.partitions, Type::INT4_ARRAY),
+            (&self.topic_ids, Type::UUID_ARRAY),
+            (&self.from, Type::INT8_ARRAY),
+            (&self.to, Type::INT8_ARRAY),
+            (&self.epochs, Type::INT4_ARRAY),
+        ]
+    }
+
+    pub fn advance(&self, client: &mut Client) -> Result<(), Error> {
+        let count = self.topics.len() as u64;
+        if count > 0 && client.execute_typed(ADVANCE, &self.parameters())? != count {
+            return Err(Error::PositionMoved);
+        }
+        Ok(())
+    }
 }
 
 fn position_from(row: &postgres::Row) -> Result<Position, Error> {
+    let read_up_to = Option::zip(row.try_get(3)?, row.try_get(4)?);
     Ok(Position {
         topic_id: row.try_get(0)?,
         next_offset: row.try_get(1)?,
         backlog_end: row.try_get(2)?,
+        read_up_to: read_up_to.map(|(epoch, offset)| EpochOffset { epoch, offset }),
+        superseded: row.try_get(5)?,
+        blocked_by: row.try_get(6)?,
     })
 }

@@ -2,22 +2,39 @@
 
 use std::collections::HashMap;
 
+use chrono::{DateTime, Utc};
 use postgres::Client;
 use postgres::types::Type;
 
 use super::insert_fast_path::NewKeyCount;
-use super::{Applied, Error, copy, names};
+use super::{Applied, Effect, Error, copy, names};
 use crate::replica::users::{self, Replaces};
-use crate::replica::{Company, CompanyId, DisplayName, Row, Rules, UserId, UserSnapshot, Version};
+use crate::replica::{
+    Company, CompanyId, DisplayName, Outcome, Row, Rules, UserId, UserSnapshot, Version,
+};
 
 /// What [`row_from`] reads, in its order.
 pub const COLUMNS: &str = "user_id, display_name, identity_user_version, \
                            company_id, company_name, identity_company_version";
 
+/// COPY is the cheaper for each row, but takes several round trips.
+const MIN_COPIED_ROWS: usize = 100;
+
+/// Changes as a table, from the parameters that [`execute`] gives.
+const CHANGES: &str = "
+    unnest($1, $2, $3, $4, $5, $6, $7)
+    AS new (user_id, display_name, guard, company_id, company_name, company_guard, old_guard)";
+
 struct Change<'a> {
     user: UserId,
     row: &'a Row,
     old_guard: Option<Version>,
+}
+
+#[derive(Default)]
+struct Found {
+    rows: HashMap<UserId, Row>,
+    written_at: HashMap<UserId, DateTime<Utc>>,
 }
 
 pub fn apply(
@@ -27,14 +44,14 @@ pub fn apply(
     new_keys: &NewKeyCount,
     applied: &mut Applied,
 ) -> Result<(), Error> {
-    let mut stored = HashMap::new();
+    let mut found = Found::default();
     if !new_keys.expects_new(snapshots.len()) {
-        stored = read_rows(client, snapshots.iter().map(|snapshot| snapshot.id))?;
-        new_keys.record(snapshots.len(), stored.len());
+        found = read(client, snapshots.iter().map(|snapshot| snapshot.id))?;
+        new_keys.record(snapshots.len(), found.rows.len());
     }
-    let lookup = users::lookup(snapshots, &stored);
+    let lookup = users::lookup(snapshots, &found.rows);
     let known = names::read(client, &lookup, rules)?;
-    let plan = users::plan(snapshots, &stored, &lookup.movers, &known, rules);
+    let plan = users::plan(snapshots, &found.rows, &lookup.movers, &known, rules);
 
     let (mut new, mut changed) = (Vec::new(), Vec::new());
     for (&user, write) in &plan.writes {
@@ -46,7 +63,14 @@ pub fn apply(
     }
     insert(client, &new)?;
     update(client, &changed)?;
-    applied.outcomes.extend(plan.outcomes);
+    for (snapshot, &outcome) in std::iter::zip(snapshots, &plan.outcomes) {
+        let is_contradiction = outcome == Outcome::Stale
+            && !plan.writes.contains_key(&snapshot.id)
+            && found.rows.get(&snapshot.id).is_some_and(|row| !snapshot.agrees_with(row));
+        let contradicts =
+            is_contradiction.then(|| found.written_at.get(&snapshot.id).copied()).flatten();
+        applied.effects.push(Effect { outcome, contradicts });
+    }
     applied.names_withheld += plan.names_withheld;
     Ok(())
 }
@@ -55,10 +79,26 @@ pub fn read_rows(
     client: &mut Client,
     users: impl Iterator<Item = UserId>,
 ) -> Result<HashMap<UserId, Row>, Error> {
+    Ok(read(client, users)?.rows)
+}
+
+fn read(client: &mut Client, users: impl Iterator<Item = UserId>) -> Result<Found, Error> {
     let ids: Vec<_> = users.map(|user| user.0).collect();
-    let query =
-        format!("SELECT {COLUMNS} FROM wallet.user_display_replicas WHERE user_id = ANY ($1)");
-    client.query_typed(&query, &[(&ids, Type::UUID_ARRAY)])?.iter().map(row_from).collect()
+    let query = format!(
+        "SELECT {COLUMNS}, updated_at FROM wallet.user_display_replicas WHERE user_id = ANY ($1)"
+    );
+    let rows = client.query_typed(&query, &[(&ids, Type::UUID_ARRAY)])?;
+    let mut found = Found {
+        rows: HashMap::with_capacity(rows.len()),
+        written_at: HashMap::with_capacity(rows.len()),
+    };
+    for row in rows {
+        let (user, stored) = row_from(&row)?;
+        found.rows.insert(user, stored);
+        // The wallet's own rows may have a null or infinite time.
+        found.written_at.extend(row.try_get(6).ok().map(|time| (user, time)));
+    }
+    Ok(found)
 }
 
 pub fn row_from(found: &postgres::Row) -> Result<(UserId, Row), Error> {
@@ -76,12 +116,26 @@ pub fn row_from(found: &postgres::Row) -> Result<(UserId, Row), Error> {
 
 /// An absent row cannot be locked. If another writer inserts it first, the key conflicts.
 fn insert(client: &mut Client, new: &[Change<'_>]) -> Result<(), Error> {
-    if new.is_empty() {
-        return Ok(());
-    }
     // The wallet's own table may have no defaults for its timestamps.
-    let now = client.query_typed_one("SELECT timestamptz_send(statement_timestamp())", &[])?;
-    let now: &[u8] = now.try_get(0)?;
+    const BEFORE_COPY: &str = "
+        SELECT timestamptz_send(statement_timestamp()), row_security_active('wallet.user_display_replicas')";
+    if new.len() >= MIN_COPIED_ROWS {
+        let row = client.query_typed_one(BEFORE_COPY, &[])?;
+        // Row-level security forbids COPY.
+        if !row.try_get::<_, bool>(1)? {
+            return copy(client, new, row.try_get(0)?);
+        }
+    }
+    let statement = format!(
+        "INSERT INTO wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)
+         SELECT user_id, display_name, guard, company_id, company_name, company_guard,
+                statement_timestamp(), statement_timestamp()
+         FROM {CHANGES}"
+    );
+    execute(client, &statement, new)
+}
+
+fn copy(client: &mut Client, new: &[Change<'_>], now: &[u8]) -> Result<(), Error> {
     let mut rows = copy::Rows::new();
     for Change { user, row: Row { display_name, guard, company }, .. } in new {
         let [guard, company_guard] =
@@ -97,41 +151,47 @@ fn insert(client: &mut Client, new: &[Change<'_>]) -> Result<(), Error> {
             Some(now),
         ]);
     }
-    rows.copy_to(
-        client,
-        &format!("wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)"),
-    )
+    let target = format!("wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)");
+    all_written(rows.copy_to(client, &target)?, new)
 }
 
 /// Each row is written only if its guard is still the one that the plan was made from.
 fn update(client: &mut Client, changed: &[Change<'_>]) -> Result<(), Error> {
-    const UPDATE: &str = "
-        UPDATE wallet.user_display_replicas old
-        SET display_name = new.display_name, identity_user_version = new.guard,
-            company_id = new.company_id, company_name = new.company_name,
-            identity_company_version = new.company_guard, updated_at = statement_timestamp()
-        FROM unnest($1, $2, $3, $4, $5, $6, $7)
-            AS new (user_id, display_name, guard, company_id, company_name, company_guard, old_guard)
-        WHERE old.user_id = new.user_id
-          AND old.identity_user_version IS NOT DISTINCT FROM new.old_guard";
-    fn column<'a, T>(changed: &[Change<'a>], value: impl Fn(&Change<'a>) -> T) -> Vec<T> {
-        changed.iter().map(value).collect()
+    let statement = format!(
+        "UPDATE wallet.user_display_replicas old
+         SET display_name = new.display_name, identity_user_version = new.guard,
+             company_id = new.company_id, company_name = new.company_name,
+             identity_company_version = new.company_guard, updated_at = statement_timestamp()
+         FROM {CHANGES}
+         WHERE old.user_id = new.user_id
+           AND old.identity_user_version IS NOT DISTINCT FROM new.old_guard"
+    );
+    execute(client, &statement, changed)
+}
+
+fn execute(client: &mut Client, statement: &str, changes: &[Change<'_>]) -> Result<(), Error> {
+    fn column<'a, T>(changes: &[Change<'a>], value: impl Fn(&Change<'a>) -> T) -> Vec<T> {
+        changes.iter().map(value).collect()
     }
-    if changed.is_empty() {
+    if changes.is_empty() {
         return Ok(());
     }
     let number = |guard: Option<Version>| guard.map(|guard| guard.0);
-    let updated = client.execute_typed(
-        UPDATE,
+    let written = client.execute_typed(
+        statement,
         &[
-            (&column(changed, |c| c.user.0), Type::UUID_ARRAY),
-            (&column(changed, |c| c.row.display_name.reveal()), Type::TEXT_ARRAY),
-            (&column(changed, |c| number(c.row.guard)), Type::INT8_ARRAY),
-            (&column(changed, |c| c.row.company.id.map(|id| id.0)), Type::UUID_ARRAY),
-            (&column(changed, |c| c.row.company.name.as_deref()), Type::TEXT_ARRAY),
-            (&column(changed, |c| number(c.row.company.guard)), Type::INT8_ARRAY),
-            (&column(changed, |c| number(c.old_guard)), Type::INT8_ARRAY),
+            (&column(changes, |c| c.user.0), Type::UUID_ARRAY),
+            (&column(changes, |c| c.row.display_name.reveal()), Type::TEXT_ARRAY),
+            (&column(changes, |c| number(c.row.guard)), Type::INT8_ARRAY),
+            (&column(changes, |c| c.row.company.id.map(|id| id.0)), Type::UUID_ARRAY),
+            (&column(changes, |c| c.row.company.name.as_deref()), Type::TEXT_ARRAY),
+            (&column(changes, |c| number(c.row.company.guard)), Type::INT8_ARRAY),
+            (&column(changes, |c| number(c.old_guard)), Type::INT8_ARRAY),
         ],
     )?;
-    if updated == changed.len() as u64 { Ok(()) } else { Err(Error::Conflict) }
+    all_written(written, changes)
+}
+
+fn all_written(written: u64, changes: &[Change<'_>]) -> Result<(), Error> {
+    if written == changes.len() as u64 { Ok(()) } else { Err(Error::Unwritten) }
 }

@@ -9,7 +9,7 @@ use super::{Company, CompanyId, CompanyName, Outcome, Row, Rules, UserId, UserSn
 pub struct NameLookup {
     /// Companies that someone may join.
     pub joined: Vec<CompanyId>,
-    /// Users who may leave their company. Their rows cross_check for its name only until they do, so the
+    /// Users who may leave their company. Their rows carry its name only until they do, so the
     /// answer must leave them out.
     pub movers: Vec<UserId>,
 }
@@ -69,9 +69,9 @@ pub fn plan(
     known: &HashMap<CompanyId, KnownNames>,
     rules: Rules,
 ) -> Plan {
-    let mut rosters = Rosters { known, rules, movable: HashMap::new() };
+    let mut names = CarriedNames { known, rules, movable: HashMap::new() };
     for row in movers.iter().filter_map(|user| stored.get(user)) {
-        rosters.enter(&row.company);
+        names.enter(&row.company);
     }
 
     let mut plan = Plan::default();
@@ -87,9 +87,9 @@ pub fn plan(
         let company = match old_company {
             Some(old) if old.id.is_some() && old.id == snapshot.company => old.clone(),
             _ => {
-                old_company.inspect(|old| rosters.leave(old));
-                let company = snapshot.company.map(|id| rosters.join(id)).unwrap_or_default();
-                plan.names_withheld += u64::from(rosters.withholds_name_from(&company));
+                old_company.inspect(|old| names.leave(old));
+                let company = snapshot.company.map(|id| names.join(id)).unwrap_or_default();
+                plan.names_withheld += u64::from(names.withholds_name_from(&company));
                 company
             }
         };
@@ -110,17 +110,17 @@ pub fn plan(
 }
 
 /// The names that companies' rows carry as the run goes on.
-struct Rosters<'a> {
+struct CarriedNames<'a> {
     known: &'a HashMap<CompanyId, KnownNames>,
     rules: Rules,
-    /// How many movers and newcomers carry each name that is newer than the standing one.
+    /// How many movers and newcomers carry each name that is newer than the fixed one.
     movable: HashMap<CompanyId, BTreeMap<CompanyName, usize>>,
 }
 
-impl<'a> Rosters<'a> {
+impl<'a> CarriedNames<'a> {
     fn join(&mut self, company: CompanyId) -> Company {
         let movable = self.movable.get(&company).and_then(|names| names.keys().next_back());
-        let best = movable.or_else(|| self.standing(company));
+        let best = movable.or_else(|| self.fixed(company));
         let company = Company {
             id: Some(company),
             name: best.map(|best| best.name.clone()),
@@ -133,14 +133,14 @@ impl<'a> Rosters<'a> {
     }
 
     /// The best name that no snapshot of this run can take away.
-    fn standing(&self, company: CompanyId) -> Option<&'a CompanyName> {
+    fn fixed(&self, company: CompanyId) -> Option<&'a CompanyName> {
         let KnownNames { sibling, remembered } = self.known.get(&company)?;
         CompanyName::newer(remembered.as_ref().filter(|_| self.rules.remembers()), sibling.as_ref())
     }
 
     fn enter(&mut self, company: &Company) {
         if let Some((id, name)) = company.id.zip(company.known_name())
-            && self.standing(id).is_none_or(|standing| name.guard > standing.guard)
+            && self.fixed(id).is_none_or(|fixed| name.guard > fixed.guard)
         {
             *self.movable.entry(id).or_default().entry(name).or_default() += 1;
         }
@@ -160,3 +160,6 @@ impl<'a> Rosters<'a> {
         company.name.is_none() && known().is_some_and(|known| known.remembered.is_some())
     }
 }
+
+#[cfg(test)]
+mod tests;

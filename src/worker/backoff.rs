@@ -1,0 +1,130 @@
+//! The retry policy: every failure is retried for ever. What varies is how soon, and whether it is
+//! reported. An invalid record is a verdict, not a failure, and never comes this way.
+
+use std::time::{Duration, Instant};
+
+use uuid::Uuid;
+
+use crate::{kafka, postgres};
+
+const FIRST_DELAY: Duration = Duration::from_secs(1);
+const LAST_DELAY: Duration = Duration::from_secs(60);
+
+const FIRST_QUIET_DELAY: Duration = Duration::from_millis(20);
+const LAST_DELAY_FOR_A_LEADER: Duration = Duration::from_millis(200);
+const LAST_DELAY_FOR_A_LOCK: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Kafka(#[from] kafka::Error),
+    #[error(transparent)]
+    Postgres(#[from] postgres::Error),
+    /// All before this record is applied.
+    #[error("the record at offset {offset} (key {key}) cannot be applied: {cause}")]
+    Record { offset: i64, key: Uuid, cause: postgres::Error },
+}
+
+/// For how long each routine failure is retried without being reported.
+#[derive(Clone, Copy)]
+pub struct Tolerance {
+    pub moving_leader: Duration,
+    pub locked_row: Duration,
+}
+
+pub struct Backoff {
+    tolerance: Tolerance,
+    failing_since: Option<Instant>,
+    quiet_delay: Duration,
+    reported_delay: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Retry {
+    Quietly(Duration),
+    Reported(Duration),
+}
+
+impl Backoff {
+    pub fn new(tolerance: Tolerance) -> Backoff {
+        Backoff {
+            tolerance,
+            failing_since: None,
+            quiet_delay: Duration::ZERO,
+            reported_delay: Duration::ZERO,
+        }
+    }
+
+    pub fn reset(&mut self) {
+        *self = Backoff::new(self.tolerance);
+    }
+
+    pub fn after(&mut self, failure: &Failure, now: Instant) -> Retry {
+        use postgres::Error::LockTimeout;
+        let (tolerance, last_quiet_delay) = match failure {
+            Failure::Kafka(error) if error.is_transient() => {
+                (self.tolerance.moving_leader, LAST_DELAY_FOR_A_LEADER)
+            }
+            Failure::Postgres(LockTimeout(_)) | Failure::Record { cause: LockTimeout(_), .. } => {
+                (self.tolerance.locked_row, LAST_DELAY_FOR_A_LOCK)
+            }
+            _ => (Duration::ZERO, Duration::MAX),
+        };
+        let failing_for = now - *self.failing_since.get_or_insert(now);
+        if failing_for < tolerance && self.reported_delay.is_zero() {
+            self.quiet_delay = (self.quiet_delay * 2).clamp(FIRST_QUIET_DELAY, last_quiet_delay);
+            return Retry::Quietly(self.quiet_delay);
+        }
+        self.reported_delay = (self.reported_delay * 2).clamp(FIRST_DELAY, LAST_DELAY);
+        Retry::Reported(self.reported_delay)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Retry::{Quietly, Reported};
+    use super::*;
+
+    /// The retries after `count` failures in a row, each as soon as the last delay is over.
+    fn retries(failure: impl Into<Failure>, count: usize) -> Vec<Retry> {
+        let tolerance = Tolerance {
+            moving_leader: Duration::from_millis(600),
+            locked_row: Duration::from_secs(2),
+        };
+        let (mut backoff, mut now, failure) =
+            (Backoff::new(tolerance), Instant::now(), failure.into());
+        let next = || {
+            let retry @ (Quietly(delay) | Reported(delay)) = backoff.after(&failure, now);
+            now += delay;
+            retry
+        };
+        std::iter::repeat_with(next).take(count).collect()
+    }
+
+    fn schedule(quiet_ms: &[u64], reported_s: &[u64]) -> Vec<Retry> {
+        let quiet = quiet_ms.iter().map(|&ms| Quietly(Duration::from_millis(ms)));
+        quiet.chain(reported_s.iter().map(|&s| Reported(Duration::from_secs(s)))).collect()
+    }
+
+    #[test]
+    fn an_outage_is_reported_at_once_and_backs_off_to_a_minute() {
+        let expected = schedule(&[], &[1, 2, 4, 8, 16, 32, 60, 60]);
+        assert_eq!(retries(kafka::Error::Connect(String::new()), 8), expected);
+        assert_eq!(retries(postgres::Error::Silent(30), 8), expected);
+    }
+
+    #[test]
+    fn a_lost_leader_is_followed_quietly_until_that_takes_too_long() {
+        let error = kafka::Error::Unreachable {
+            broker: "kafka:9092".parse().unwrap(),
+            cause: String::new(),
+        };
+        assert_eq!(retries(error, 8), schedule(&[20, 40, 80, 160, 200, 200], &[1, 2]));
+    }
+
+    #[test]
+    fn a_locked_row_is_waited_for_quietly_until_that_takes_too_long() {
+        let error = postgres::Error::LockTimeout(String::new());
+        assert_eq!(retries(error, 9), schedule(&[20, 40, 80, 160, 320, 640, 1000], &[1, 2]));
+    }
+}

@@ -1,0 +1,294 @@
+//! Consumes a partition from a known position: fetch, dead-letter, write in parts, and report.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use slog::{Logger, warn};
+
+use super::backoff::Failure;
+use super::batcher::{Batcher, FETCH_BYTES, FetchedBatch};
+use super::partition::Task;
+use super::retrier::{Retrier, Stopped};
+use super::writers::Job;
+use super::{Worker, dead_letters, outcomes};
+use crate::kafka::{self, Discontinuity, Reader};
+use crate::postgres::{self, Applied, Position, Splitter, Step};
+use crate::record::{EpochOffset, Source};
+
+/// A quiet partition writes nothing that would show it a database down or restored, so it looks.
+const POSITION_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+/// How often a warning about a lasting condition is repeated.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub struct Consumer<'a> {
+    task: &'a Task,
+    batcher: Batcher<'a>,
+    splitter: Splitter,
+    /// As stored.
+    position: Position,
+    position_confirmed_at: Instant,
+    current: Option<FetchedBatch<'a>>,
+    read_ahead: Option<FetchedBatch<'a>>,
+    dead_lettered_below: i64,
+    /// A partition that is failing shares no transaction with others.
+    has_failed: bool,
+    warned_of_split: Option<Instant>,
+    warned_of_throttle: Option<Instant>,
+}
+
+/// Why the position must be found again, or given up.
+pub enum Interruption {
+    Stopped,
+    PositionMoved,
+    Discontinuity(Discontinuity),
+}
+
+enum Halt {
+    Failed(Failure),
+    Interrupted(Interruption),
+}
+
+impl<'a> Consumer<'a> {
+    pub fn new(
+        task: &'a Task,
+        log: Logger,
+        reader: Reader,
+        position: Position,
+        dead_lettered_below: i64,
+    ) -> Self {
+        Consumer {
+            task,
+            batcher: Batcher::new(&task.worker, &task.state, log, reader),
+            splitter: Splitter::new(task.worker.settings.apply.batch_size),
+            position,
+            position_confirmed_at: Instant::now(),
+            current: None,
+            read_ahead: None,
+            dead_lettered_below,
+            has_failed: false,
+            warned_of_split: None,
+            warned_of_throttle: None,
+        }
+    }
+
+    pub fn run(&mut self, retrier: &mut Retrier) -> Interruption {
+        loop {
+            let turn = self.turn(retrier);
+            self.has_failed = turn.is_err();
+            match turn {
+                Ok(()) => retrier.succeeded(),
+                Err(Halt::Interrupted(interruption)) => return interruption,
+                Err(Halt::Failed(failure)) => {
+                    // A paused partition holds no memory. Its next try fetches the records again.
+                    (self.current, self.read_ahead) = (None, None);
+                    self.batcher.reader.resume(self.position.next_offset, self.position.read_up_to);
+                    if retrier.failed(&failure).is_err() {
+                        return Interruption::Stopped;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The stored position, and the offset below which every dead letter has been sent.
+    pub fn finish(self) -> (Position, i64) {
+        (self.position, self.dead_lettered_below)
+    }
+
+    /// Commits one transaction, or finds that there is nothing to write.
+    fn turn(&mut self, retrier: &Retrier) -> Result<(), Halt> {
+        let Task { worker, state, .. } = self.task;
+        retrier.check_stop()?;
+        let mut batch = match self.current.take().or_else(|| self.read_ahead.take()) {
+            Some(batch) => batch,
+            None => self.fetch(retrier)?,
+        };
+        let read_up_to = batch.epoch.map(|epoch| EpochOffset { epoch, offset: batch.to });
+        if (batch.to, read_up_to) != (self.position.next_offset, self.position.read_up_to) {
+            state.hold(batch.oldest, batch.end.offset);
+            self.check_session()?;
+            dead_letters::send(worker, &state.origin(), &batch, &mut self.dead_lettered_below)?;
+            self.write_part(&mut batch, retrier)?;
+        } else if self.position_confirmed_at.elapsed() > POSITION_CHECK_INTERVAL {
+            self.check_position()?;
+        }
+        state.advance(self.position.next_offset, batch.end);
+        match self.position.next_offset < batch.to {
+            true => self.current = Some(batch),
+            false => self.splitter.grow(),
+        }
+        Ok(())
+    }
+
+    fn fetch(&mut self, retrier: &Retrier) -> Result<FetchedBatch<'a>, Halt> {
+        loop {
+            let throttle = self.batcher.reader.throttle();
+            if !throttle.is_zero() {
+                self.task.worker.metrics.throttled_seconds.inc_by(throttle.as_secs_f64());
+                if is_due(&mut self.warned_of_throttle) {
+                    warn!(retrier.log, "throttled"; "throttle_ms" => throttle.as_millis() as u64);
+                }
+                retrier.sleep(throttle)?;
+            }
+            match self.batcher.read(&self.position, true) {
+                Ok(Some(batch)) => return Ok(batch),
+                Ok(None) => {}
+                Err(kafka::Error::Discontinuity(discontinuity)) => {
+                    // It means nothing if another owner has moved the position meanwhile.
+                    if discontinuity != Discontinuity::TopicReplaced {
+                        self.check_position()?;
+                    }
+                    return Err(Halt::Interrupted(Interruption::Discontinuity(discontinuity)));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// Writes as much of the batch as one transaction will take.
+    fn write_part(&mut self, batch: &mut FetchedBatch<'a>, retrier: &Retrier) -> Result<(), Halt> {
+        loop {
+            let first = batch.applied;
+            let (size, result) =
+                match self.splitter.cut(&self.task.worker.database, &batch.events[first..]) {
+                    Ok(size) => (size, self.write(batch, size, retrier)),
+                    Err(error) => (1, Err(error.into())),
+                };
+            let Err(Halt::Failed(Failure::Postgres(cause))) = result else { return result };
+            if self.splitter.failed(size, &cause) {
+                self.has_failed = true;
+                if is_due(&mut self.warned_of_split) {
+                    warn!(retrier.log, "batch-split"; "error" => %cause, "events" => size);
+                }
+            } else if size == 1 && cause.is_about_rows() {
+                return Err(self.block_at_next_event(batch, cause, retrier));
+            } else {
+                return Err(cause.into());
+            }
+        }
+    }
+
+    /// Brings the position up to the event that cannot be applied, where `status` and `skip` find it.
+    fn block_at_next_event(
+        &mut self,
+        batch: &mut FetchedBatch<'a>,
+        cause: postgres::Error,
+        retrier: &Retrier,
+    ) -> Halt {
+        let Task { worker, state, .. } = self.task;
+        let (offset, key) =
+            (batch.contexts[batch.applied].offset, batch.events[batch.applied].snapshot.key());
+        if self.position.next_offset < offset {
+            if let Err(halt) = self.write(batch, 0, retrier) {
+                return halt;
+            }
+            state.advance(offset, batch.end);
+            state.hold(batch.oldest, batch.end.offset);
+        }
+        let failure = Failure::Record { offset, key, cause };
+        // Best effort: the log and /readyz say the same.
+        _ = worker.database.mark_blocked(&state.partition, offset, &failure.to_string());
+        Halt::Failed(failure)
+    }
+
+    /// Commits the batch's next `size` events, and moves the position to the one after them.
+    fn write(
+        &mut self,
+        batch: &mut FetchedBatch<'a>,
+        size: usize,
+        retrier: &Retrier,
+    ) -> Result<(), Halt> {
+        let Task { worker, writers, state, .. } = self.task;
+        self.check_session()?;
+        let part = batch.applied..batch.applied + size;
+        let step = Step {
+            partition: state.partition.clone(),
+            topic_id: self.position.topic_id,
+            from: self.position.next_offset,
+            to: batch.contexts.get(part.end).map_or(batch.to, |next| next.offset),
+            epoch: batch.epoch,
+        };
+        let (to, is_last) = (step.to, step.to == batch.to);
+        let may_merge =
+            is_last && !batch.has_more && !self.has_failed && state.source == Source::User;
+        let job = Job { events: Arc::clone(&batch.events), part, rules: batch.rules, step };
+        let submitted = SystemTime::now();
+        let in_flight = writers.submit(job, may_merge, retrier);
+        if is_last && batch.has_more && !self.has_failed {
+            self.fetch_ahead(worker);
+        }
+        let applied: Applied = writers.wait(in_flight, retrier)?;
+
+        if size > 0 {
+            self.splitter.succeeded(submitted.elapsed().unwrap_or_default());
+        }
+        self.position.next_offset = to;
+        self.position.read_up_to = batch.epoch.map(|epoch| EpochOffset { epoch, offset: to });
+        self.position_confirmed_at = Instant::now();
+        outcomes::report(
+            worker,
+            &state.origin(),
+            &mut self.batcher.reader,
+            batch,
+            applied,
+            to,
+            submitted,
+        );
+        Ok(())
+    }
+
+    /// Overlaps the next fetch with the write. An error will come again at the next read.
+    fn fetch_ahead(&mut self, worker: &Worker) {
+        if self.read_ahead.is_none()
+            && self.batcher.reader.throttle().is_zero()
+            && worker.budget.has_room_for(FETCH_BYTES)
+        {
+            self.read_ahead = self.batcher.read(&self.position, false).ok().flatten();
+        }
+    }
+
+    fn check_position(&mut self) -> Result<(), Halt> {
+        let Task { worker, state, .. } = self.task;
+        let stored = worker.database.next_offset(&state.partition, self.position.topic_id)?;
+        self.check_session()?;
+        if stored != Some(self.position.next_offset) {
+            return Err(Halt::Interrupted(Interruption::PositionMoved));
+        }
+        self.position_confirmed_at = Instant::now();
+        Ok(())
+    }
+
+    fn check_session(&self) -> Result<(), Stopped> {
+        if self.task.session.has_lapsed() { Err(Stopped) } else { Ok(()) }
+    }
+}
+
+fn is_due(warned_at: &mut Option<Instant>) -> bool {
+    let is_due = warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL);
+    if is_due {
+        *warned_at = Some(Instant::now());
+    }
+    is_due
+}
+
+impl From<Stopped> for Halt {
+    fn from(Stopped: Stopped) -> Halt {
+        Halt::Interrupted(Interruption::Stopped)
+    }
+}
+
+impl From<kafka::Error> for Halt {
+    fn from(error: kafka::Error) -> Halt {
+        Halt::Failed(error.into())
+    }
+}
+
+impl From<postgres::Error> for Halt {
+    fn from(error: postgres::Error) -> Halt {
+        match error {
+            postgres::Error::PositionMoved => Halt::Interrupted(Interruption::PositionMoved),
+            error => Halt::Failed(error.into()),
+        }
+    }
+}
