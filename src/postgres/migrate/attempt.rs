@@ -127,8 +127,8 @@ impl Database {
                 }
                 Some(SqlState::QUERY_CANCELED) if step.is_concurrent() => {
                     return Err(Error::Other(format!(
-                        "{step} was cancelled; run `wallet-identity-sync migrate` again, as a role \
-                         with no statement_timeout"
+                        "{step} was cancelled; if by statement_timeout, run `wallet-identity-sync \
+                         migrate` again with options=-c%20statement_timeout%3D0 in the URL"
                     )));
                 }
                 _ => return Err(error.into()),
