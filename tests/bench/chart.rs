@@ -22,8 +22,9 @@ const BARS_TOP: usize = 52;
 const ROW_HEIGHT: usize = 32;
 
 pub fn svg(results: &Results) -> String {
-    let measured =
-        |&(scenario, label, colour)| Some((results.median(scenario, Sample::rate)?, label, colour));
+    let measured = |&(scenario, label, colour)| {
+        Some((results.spread(scenario, Sample::rate)?.median, label, colour))
+    };
     let bars: Vec<(f64, &str, &str)> = BARS.iter().filter_map(measured).collect();
     let fastest = bars.iter().map(|(rate, ..)| *rate).fold(0.0, f64::max);
     let height = BARS_TOP + bars.len() * ROW_HEIGHT + 12;

@@ -8,8 +8,9 @@ use postgres::Client;
 
 use crate::results::Sample;
 use crate::stack::{OwnDatabase, Stack, Topic};
+use crate::support::postgres::Database;
 use crate::support::wait;
-use crate::support::worker::App;
+use crate::support::worker::{App, Worker};
 use crate::workload::Workload;
 
 pub const POLL: Duration = Duration::from_millis(20);
@@ -29,16 +30,21 @@ pub struct Replica<'a> {
     pub stack: &'a Stack,
     pub backlog: &'a Backlog,
     pub own: OwnDatabase,
-    /// Live streams applied on top of the backlog, and how many of them renamed the large agency.
-    pub streams: i64,
-    pub renames: i64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fetcher {
+    Kafka,
+    Wire,
+    /// Whichever the worker chooses.
+    Either,
 }
 
 impl Backlog {
-    /// `partitions` is the sum over the two topics.
+    /// Each of the two topics gets that many partitions.
     pub fn produce(stack: &Stack, workload: Rc<Workload>, partitions: usize) -> Backlog {
-        let users = stack.topic(partitions / 2, workload.user_events(1));
-        let companies = stack.topic(partitions / 2, workload.company_events());
+        let users = stack.topic(partitions, workload.user_events(1));
+        let companies = stack.topic(partitions, workload.company_events());
         Backlog { workload, version: 1, users, companies }
     }
 
@@ -55,21 +61,37 @@ impl Backlog {
 }
 
 impl<'a> Replica<'a> {
-    pub fn load(stack: &'a Stack, backlog: &'a Backlog, fetcher: &str) -> (Replica<'a>, Sample) {
-        let own = stack.migrated_database();
-        let replica = Replica { stack, backlog, own, streams: 0, renames: 0 };
-        let sample = replica.drain(fetcher, backlog.records(), "upserted_total{source=\"user\"}");
+    pub fn load(stack: &'a Stack, backlog: &'a Backlog, fetcher: Fetcher) -> (Replica<'a>, Sample) {
+        let replica = Replica { stack, backlog, own: stack.migrated_database() };
+        let sample = replica.drain(fetcher, backlog.records(), "upserted_total");
+        check_inbox(&replica.own.database, backlog.records());
         (replica, sample)
     }
 
-    pub fn replay(&self, fetcher: &str) -> Sample {
-        self.own.database.execute("TRUNCATE wallet.identity_sync_positions");
-        self.drain(fetcher, self.backlog.records(), "duplicates_total{source=\"user\"}")
+    /// Leaves PostgreSQL nothing to vacuum or write out during a later run.
+    pub fn vacuumed(self) -> Replica<'a> {
+        self.own.database.execute("VACUUM ANALYZE");
+        self.own.database.execute("CHECKPOINT");
+        self
     }
 
-    pub fn update(&mut self, updates: &'a Backlog, fetcher: &str) -> Sample {
+    pub fn copy(&self) -> Replica<'a> {
+        Replica { own: self.stack.copy_of(&self.own.database), ..*self }
+    }
+
+    pub fn replay(self, fetcher: Fetcher) -> Sample {
+        self.own.database.execute("TRUNCATE wallet.identity_sync_positions");
+        let sample = self.drain(fetcher, self.backlog.records(), "duplicates_total");
+        check_inbox(&self.own.database, self.backlog.records());
+        sample
+    }
+
+    pub fn update(mut self, updates: &'a Backlog, fetcher: Fetcher) -> Sample {
+        let keys = self.backlog.records() + updates.users.records;
         self.backlog = updates;
-        self.drain(fetcher, updates.users.records, "upserted_total{source=\"user\"}")
+        let sample = self.drain(fetcher, updates.users.records, "upserted_total");
+        check_inbox(&self.own.database, keys);
+        sample
     }
 
     pub fn app(&self) -> App {
@@ -83,19 +105,46 @@ impl<'a> Replica<'a> {
     }
 
     /// `counter` is the metric that must end up counting every user.
-    fn drain(&self, fetcher: &str, events: usize, counter: &str) -> Sample {
+    fn drain(&self, fetcher: Fetcher, events: usize, counter: &str) -> Sample {
         let mut client = self.own.database.connect();
         let goal = applied(&mut client) + events;
         let meter = self.stack.meter();
-        let mut worker = self.app().set("kafka-fetcher", fetcher).spawn();
+        let mut worker = fetcher.select(&self.app()).spawn();
         await_progress(goal, || applied(&mut client));
         let sample = meter.stop(Some(worker.pid()), events);
 
-        worker.await_metric(counter, self.backlog.users.records);
+        worker.await_metric(&format!("{counter}{{source=\"user\"}}"), self.backlog.users.records);
+        fetcher.check(&worker, &self.backlog.users);
         worker.stop();
         self.check();
         sample
     }
+}
+
+impl Fetcher {
+    /// The crate is reached as a deployment reaches it, by `auto`: pinning it waives a check.
+    pub fn select(self, app: &App) -> App {
+        app.set("kafka-fetcher", if self == Fetcher::Wire { "wire" } else { "auto" })
+    }
+
+    /// Panics unless this fetcher read every partition, from start to end.
+    pub fn check(self, worker: &Worker, users: &Topic) {
+        let label = match self {
+            Fetcher::Kafka => "kafka",
+            Fetcher::Wire => "wire",
+            Fetcher::Either => return,
+        };
+        for line in worker.logged("fetcher") {
+            assert_eq!(line["fetcher"], label, "{line}");
+        }
+        let partitions = worker.metric(&format!("fetcher{{fetcher=\"{label}\"}}"));
+        assert!(partitions >= users.partitions as f64, "{partitions} partitions are on {label}");
+    }
+}
+
+pub fn check_inbox(database: &Database, keys: usize) {
+    let found: i64 = database.value("SELECT count(*) FROM wallet.identity_sync_inbox");
+    assert_eq!(found as usize, keys, "keys in the inbox");
 }
 
 /// The spec read literally. Users alone: in a short sample the companies' partitions would

@@ -4,32 +4,44 @@
 mod support;
 
 mod chart;
+mod delay;
+mod files;
 mod floor;
+mod inputs;
 mod live;
 mod load;
 mod peer;
+mod producer;
 mod report;
 mod results;
+mod runner;
 mod scenario;
 mod stack;
 mod tools;
 mod usage;
+mod watch;
 mod workload;
 
 use std::fs;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 
+use inputs::Inputs;
 use results::Results;
-use scenario::{Bench, Inputs, Scenario};
+use runner::Runner;
+use scenario::{Scenario, Schedule};
 use stack::Stack;
+use support::worker::App;
 
 /// Measures the worker on a real PostgreSQL and Kafka, beside PostgreSQL's own limit and a peer.
 ///
-/// Each result is printed and saved as it comes. The report at the end takes in the saved results
-/// of scenarios that were not run, and marks those that another build gave.
+/// Each result is printed and saved as it comes. The report at the end covers every saved round of
+/// the same binary, settings and number of users. A ratio needs both of its sides in one round.
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Options {
@@ -38,17 +50,23 @@ struct Options {
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(live::MIN_USERS as u64..))]
     users: usize,
 
-    /// Runs of each scenario; 0 only reports what is saved
+    /// Rounds to add; 0 only reports what is saved
     #[arg(long, value_name = "N", default_value_t = 3)]
-    runs: usize,
+    rounds: usize,
 
-    /// Run just these scenarios
+    /// Run just these scenarios, in every round. Without it the lesser ones run in the first round
+    /// only, and the tenfold ones not at all
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<Scenario>,
 
-    /// Keep the saved runs of this build, and make only the missing ones
+    /// Forget the saved rounds first
     #[arg(long)]
-    resume: bool,
+    fresh: bool,
+
+    /// Measure this binary, such as an earlier release
+    #[arg(long, value_name = "FILE", default_value = env!("CARGO_BIN_EXE_wallet-identity-sync"))]
+    #[arg(hide_default_value = true, value_parser = |path: &str| fs::canonicalize(path))]
+    binary: PathBuf,
 
     /// Give the worker a setting, such as writers=2
     #[arg(long, value_name = "SETTING=VALUE", value_parser = setting)]
@@ -59,38 +77,75 @@ struct Options {
     chart: Option<PathBuf>,
 }
 
-fn main() {
+fn main() -> ExitCode {
     let options = Options::parse();
-    let mut results = Results::open(options.users, &options.set);
-    if options.runs > 0 {
-        measure(&options, &mut results);
+    let mut results = Results::open(options.users, &options.binary, &options.set);
+    if options.fresh {
+        results.forget();
     }
+    let failed = if options.rounds > 0 { measure(&options, &mut results) } else { Vec::new() };
     println!("{}", report::markdown(&results));
     if let Some(path) = &options.chart {
         fs::write(path, chart::svg(&results)).expect("cannot write the chart");
     }
+    if failed.is_empty() {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("These failed, and gave no figure: {}", failed.join(", "));
+    ExitCode::FAILURE
 }
 
 /// Goes round the scenarios, so that a slow minute of the machine costs each at most one run.
-fn measure(options: &Options, results: &mut Results) {
+/// Returns the names of those that failed.
+fn measure(options: &Options, results: &mut Results) -> Vec<String> {
+    let start = Instant::now();
+    let mut app = App::new().using(&options.binary);
+    for (setting, value) in &options.set {
+        app = app.set(setting, value);
+    }
     let mut chosen = Scenario::value_variants().to_vec();
-    chosen.retain(|scenario| options.only.is_empty() || options.only.contains(scenario));
-    for &scenario in &chosen {
-        if !options.resume || results.is_of_another_build(scenario) {
-            results.forget(scenario);
+    chosen.retain(|&scenario| options.runs(scenario, 1));
+    if chosen.contains(&Scenario::Import) && app.exec(&["import", "--help"]).code != Some(0) {
+        eprintln!("Leaving out import: the binary has no such command");
+        chosen.retain(|&scenario| scenario != Scenario::Import);
+    }
+    inputs::check_disk(options.users, &chosen);
+
+    let stack = Stack::start(app, options.users);
+    let inputs = Inputs::new(&stack, options.users);
+    inputs.prepare(&chosen);
+    let mut runner = Runner::new(&inputs);
+    let mut failed = Vec::new();
+    for round in 1..=options.rounds {
+        results.begin_round();
+        for &scenario in chosen.iter().filter(|&&scenario| options.runs(scenario, round)) {
+            // A failed check costs its own figure, and not the rest of a long run.
+            let outcome = panic::catch_unwind(AssertUnwindSafe(|| runner.measure(scenario)));
+            let (name, elapsed) = (scenario.name(), start.elapsed().as_secs());
+            eprint!("{:2}:{:02} {round}/{} {name:<17}", elapsed / 60, elapsed % 60, options.rounds);
+            match outcome {
+                Ok(sample) => {
+                    eprintln!("{sample}");
+                    results.save(scenario, sample);
+                }
+                Err(_) => {
+                    eprintln!("FAILED");
+                    failed.push(format!("{name} in round {round}"));
+                }
+            }
         }
     }
+    failed
+}
 
-    let stack = Stack::start(&options.set);
-    let inputs = Inputs::new(&stack, options.users);
-    let mut bench = Bench::new(&inputs);
-    for run in 1..=options.runs {
-        for &scenario in &chosen {
-            if results.samples(scenario).len() < run {
-                let sample = bench.measure(scenario);
-                eprintln!("{run}/{} {:<17} {sample}", options.runs, scenario.name());
-                results.save(scenario, sample);
-            }
+impl Options {
+    fn runs(&self, scenario: Scenario, round: usize) -> bool {
+        let is_named = self.only.contains(&scenario);
+        match scenario.schedule() {
+            Schedule::OnceIfNamed => is_named && round == 1,
+            _ if !self.only.is_empty() => is_named,
+            Schedule::FirstRound => round == 1,
+            Schedule::EveryRound => true,
         }
     }
 }

@@ -1,115 +1,134 @@
-//! The results as Markdown: the medians, then each target and whether it is met.
+//! The results as Markdown: the ratios, the loads, and the live streams.
 
 use clap::ValueEnum;
 
-use crate::results::{Results, Sample};
+use crate::inputs::PARTITIONS;
+use crate::results::{Figure, Results, Sample, Spread};
 use crate::scenario::Scenario::{self, *};
 use crate::stack::POSTGRES_SETTINGS;
 use crate::{peer, usage};
 
-enum Bound {
-    AtLeast(f64),
-    AtMost(f64),
-}
+const RATE: Figure = Sample::rate;
+const MEMORY: Figure = |sample| sample.peak_mb;
 
-use Bound::{AtLeast, AtMost};
+#[rustfmt::skip]
+const RATIOS: [(&str, Scenario, Scenario, Figure); 18] = [
+    ("First load against the floor, wire fetcher", WireFirst, Floor, RATE),
+    ("First load against the floor, `kafka` fetcher", KafkaFirst, Floor, RATE),
+    ("First load against the floor, wire fetcher on Kafka 4", Kafka4First, Floor, RATE),
+    ("First load against the peer, wire fetcher", WireFirst, Peer, RATE),
+    ("First load against the peer, `kafka` fetcher", KafkaFirst, Peer, RATE),
+    ("Memory against the peer's, wire fetcher", WireFirst, Peer, MEMORY),
+    ("Updates against their floor, wire fetcher", WireUpdates, UpdateFloor, RATE),
+    ("Updates against their floor, `kafka` fetcher", KafkaUpdates, UpdateFloor, RATE),
+    ("`apply` against a first load", Apply, WireFirst, RATE),
+    ("`import` against a first load", Import, WireFirst, RATE),
+    ("`verify` against a first load", Verify, WireFirst, RATE),
+    ("`resync` of a clean table against a first load", ResyncClean, WireFirst, RATE),
+    ("`resync` of a truncated table against a first load", ResyncTruncated, WireFirst, RATE),
+    ("First load against batch size 1", WireFirst, BatchOfOne, RATE),
+    ("128 partitions against 8", Wide, WireFirst, RATE),
+    ("Rate against that at a tenth of the users", WireFirst, Tenth, RATE),
+    ("Rate at ten times the users", Tenfold, WireFirst, RATE),
+    ("Memory at ten times the users", Tenfold, WireFirst, MEMORY),
+];
 
 pub fn markdown(results: &Results) -> String {
     let setting = format!(
-        "{} users; 4 partitions a topic; {}. PostgreSQL: {}. Peer: {} with {}.",
+        "{} users; {PARTITIONS} partitions a topic; {}. PostgreSQL: {}. Peer: {} with {}.\n\
+         A figure is the median of the rounds, with their range in brackets. Memory is the highest.",
         grouped(results.users as f64),
         usage::hardware(),
         POSTGRES_SETTINGS.join(", "),
         peer::CONNECT,
         peer::SINK,
     );
-    format!("\n{setting}\n\n{}\n{}", medians(results), targets(results))
+    format!("\n{setting}\n{}{}{}", ratios(results), loads(results), streams(results))
 }
 
-fn medians(results: &Results) -> String {
-    let mut table = String::from(
-        "| Scenario | Runs | Events/s | Slowest to fastest | Seconds \
-         | Client CPU s | PostgreSQL CPU s | Kafka CPU s | Peak MB |\n\
-         |---|--:|--:|--:|--:|--:|--:|--:|--:|\n",
-    );
-    for &scenario in Scenario::value_variants() {
-        let runs = results.samples(scenario).len();
-        let cell = |figure, show: fn(f64) -> String| {
-            results.median(scenario, figure).map_or(String::new(), show)
-        };
-        let tenths = |figure| cell(figure, |value| format!("{value:.1}"));
-        let rates = results.sorted(scenario, Sample::rate);
-        let range = rates.first().zip(rates.last());
-        let mark = if results.is_of_another_build(scenario) { " (another build)" } else { "" };
-        let cells = [
-            format!("{}{mark}", scenario.title()),
-            runs.to_string(),
-            cell(Sample::rate, grouped),
-            range.map_or(String::new(), |(low, high)| {
-                format!("{}-{}", grouped(*low), grouped(*high))
-            }),
-            tenths(|sample| Some(sample.seconds)),
-            tenths(|sample| Some(sample.cpu.client)),
-            tenths(|sample| Some(sample.cpu.postgres)),
-            tenths(|sample| Some(sample.cpu.kafka)),
-            cell(|sample| sample.peak_mb, grouped),
-        ];
-        if runs > 0 {
-            table += &format!("| {} |\n", cells.join(" | "));
+fn ratios(results: &Results) -> String {
+    let mut rows = Vec::new();
+    for (title, over, under, figure) in RATIOS {
+        if let Some(ratio) = results.ratio(over, under, figure) {
+            let shown = with_range(&ratio, |value| format!("{value:.2}"));
+            rows.push(vec![title.into(), ratio.rounds.to_string(), shown]);
         }
     }
+    table("Measure | Rounds | Ratio", &rows)
+}
+
+fn loads(results: &Results) -> String {
+    let mut rows = Vec::new();
+    for &scenario in Scenario::value_variants() {
+        let Some(rate) = results.spread(scenario, RATE) else { continue };
+        let median = |figure| tenths(results.spread(scenario, figure).unwrap().median);
+        rows.push(vec![
+            scenario.title(),
+            rate.rounds.to_string(),
+            with_range(&rate, grouped),
+            median(|sample| Some(sample.seconds)),
+            median(|sample| Some(sample.cpu.client)),
+            median(|sample| Some(sample.cpu.postgres)),
+            median(|sample| Some(sample.cpu.kafka)),
+            peak(results, scenario),
+        ]);
+    }
+    let header = "Scenario | Rounds | Events/s | Seconds \
+                  | Client CPU s | PostgreSQL CPU s | Kafka CPU s | Peak MB";
+    table(header, &rows)
+}
+
+/// The scenarios in which the worker does not set the pace.
+fn streams(results: &Results) -> String {
+    let mut rows = Vec::new();
+    for &scenario in Scenario::value_variants() {
+        let seconds = results.spread(scenario, |sample| Some(sample.seconds));
+        let (Some(seconds), None) = (seconds, results.spread(scenario, RATE)) else { continue };
+        let delay = |figure| match results.spread(scenario, figure) {
+            Some(delay) => with_range(&delay, grouped),
+            None => String::new(),
+        };
+        let cores = |figure| format!("{:.3}", results.spread(scenario, figure).unwrap().median);
+        rows.push(vec![
+            scenario.title(),
+            seconds.rounds.to_string(),
+            delay(|sample| Some(sample.latency?.p50)),
+            delay(|sample| Some(sample.latency?.p99)),
+            delay(|sample| Some(sample.latency?.worst)),
+            cores(|sample| Some(sample.cpu.client / sample.seconds)),
+            cores(|sample| Some(sample.cpu.postgres / sample.seconds)),
+            cores(|sample| Some(sample.cpu.kafka / sample.seconds)),
+            peak(results, scenario),
+        ]);
+    }
+    let header = "Scenario | Rounds | Median ms | p99 ms | Worst ms \
+                  | Worker cores | PostgreSQL cores | Kafka cores | Peak MB";
+    table(header, &rows)
+}
+
+/// Nothing, if there are no rows.
+fn table(header: &str, rows: &[Vec<String>]) -> String {
+    let Some(first) = rows.first() else { return String::new() };
+    let mut table = format!("\n| {header} |\n|---|{}\n", "--:|".repeat(first.len() - 1));
+    for row in rows {
+        table += &format!("| {} |\n", row.join(" | "));
+    }
     table
 }
 
-/// The worker is taken with the wire fetcher, unless a row says otherwise.
-fn targets(results: &Results) -> String {
-    let rate = |scenario| results.median(scenario, Sample::rate);
-    let memory = |scenario| results.median(scenario, |sample| sample.peak_mb);
-    let over = |a: Option<f64>, b: Option<f64>| Some(a? / b?);
-    let most_memory = |scenarios: &[Scenario]| {
-        scenarios.iter().filter_map(|&scenario| memory(scenario)).reduce(f64::max)
-    };
-    let loads = [KafkaFirst, KafkaDuplicates, KafkaUpdates, WireFirst, WireDuplicates, WireUpdates];
-    let p99 = |scenario| results.median(scenario, |sample| Some(sample.latency?.p99));
-    let worst = results.sorted(LiveRename, |sample| Some(sample.latency?.worst / 1e3)).pop();
-    let idle = results.median(Idle, |sample| Some(100.0 * sample.cpu.client / sample.seconds));
-    let first = rate(WireFirst);
+fn peak(results: &Results, scenario: Scenario) -> String {
+    results.spread(scenario, MEMORY).map_or(String::new(), |peak| grouped(peak.highest))
+}
 
-    #[rustfmt::skip]
-    let targets = [
-        ("First load against the floor, `kafka` fetcher", over(rate(KafkaFirst), rate(Floor)), AtLeast(0.6), "x"),
-        ("First load against the floor, wire fetcher", over(first, rate(Floor)), AtLeast(0.6), "x"),
-        ("Against batch size 1", over(first, rate(BatchOfOne)), AtLeast(20.0), "x"),
-        ("Against the peer", over(first, rate(Peer)), AtLeast(2.0), "x"),
-        ("Memory against the peer's", over(memory(WireFirst), memory(Peer)), AtMost(0.1), "x"),
-        ("Rate against that at a tenth of the users", over(first, rate(Tenth)), AtLeast(0.7), "x"),
-        ("Produce to visible row at 1,000 events/s, p99, `kafka` fetcher", p99(KafkaLive), AtMost(50.0), " ms"),
-        ("Produce to visible row at 1,000 events/s, p99, wire fetcher", p99(WireLive), AtMost(50.0), " ms"),
-        ("The same while an agency of 5% is renamed, worst of all runs", worst, AtMost(3.0), " s"),
-        ("Peak memory, 8 partitions, highest of the loads", most_memory(&loads), AtMost(100.0), " MB"),
-        ("Memory against that at a tenth of the users", over(memory(WireFirst), memory(Tenth)), AtMost(1.25), "x"),
-        ("Idle, share of a core", idle, AtMost(1.0), "%"),
-        ("128 partitions against 8", over(rate(Wide), first), AtLeast(0.5), "x"),
-        ("Peak memory, 128 partitions", memory(Wide), AtMost(300.0), " MB"),
-        ("`verify` against a first load", over(rate(Verify), first), AtLeast(1.0), "x"),
-        ("`resync` of a clean table against a first load", over(rate(ResyncClean), first), AtLeast(1.0), "x"),
-        ("`resync` of a truncated table against a first load", over(rate(ResyncTruncated), first), AtLeast(1.0), "x"),
-        ("Peak memory of `verify` and `resync`", most_memory(&[Verify, ResyncClean, ResyncTruncated]), AtMost(400.0), " MB"),
-    ];
-
-    let mut table = String::from("| Measure | Target | Measured | |\n|---|---|--:|---|\n");
-    for (measure, value, bound, unit) in targets {
-        let Some(value) = value else { continue };
-        let (target, met) = match bound {
-            AtLeast(least) => (format!("at least {least}"), value >= least),
-            AtMost(most) => (format!("at most {most}"), value <= most),
-        };
-        let decimals = if value < 10.0 { 2 } else { 0 };
-        let verdict = if met { "met" } else { "**missed**" };
-        table +=
-            &format!("| {measure} | {target}{unit} | {value:.decimals$}{unit} | {verdict} |\n");
+fn with_range(spread: &Spread, show: fn(f64) -> String) -> String {
+    match spread.rounds {
+        1 => show(spread.median),
+        _ => format!("{} ({}-{})", show(spread.median), show(spread.lowest), show(spread.highest)),
     }
-    table
+}
+
+fn tenths(value: f64) -> String {
+    format!("{value:.1}")
 }
 
 /// `1234567.8` as `1,234,568`.

@@ -35,59 +35,77 @@ pub struct Latency {
     pub worst: f64,
 }
 
+/// Every saved round of one binary, with the same settings and number of users.
 pub struct Results {
     pub users: usize,
     path: PathBuf,
-    /// A checksum of the binary and the settings given to it.
-    build: u32,
-    saved: BTreeMap<String, Runs>,
+    rounds: Vec<Round>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Runs {
-    build: u32,
-    samples: Vec<Sample>,
+/// The samples that were taken one after another, by the names of their scenarios.
+type Round = BTreeMap<String, Sample>;
+
+/// One figure of a sample, if it has that figure.
+pub type Figure = fn(&Sample) -> Option<f64>;
+
+/// One value from each round.
+pub struct Spread {
+    pub median: f64,
+    pub lowest: f64,
+    pub highest: f64,
+    pub rounds: usize,
 }
 
 impl Results {
-    pub fn open(users: usize, settings: &[(String, String)]) -> Results {
-        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("bench-{users}.json"));
-        let binary = fs::read(env!("CARGO_BIN_EXE_wallet-identity-sync")).unwrap();
+    pub fn open(users: usize, binary: &Path, settings: &[(String, String)]) -> Results {
+        let binary = fs::read(binary).expect("cannot read the binary");
         let build = crc32c::crc32c(&[binary, format!("{settings:?}").into_bytes()].concat());
-        let saved = serde_json::from_slice(&fs::read(&path).unwrap_or("{}".into()));
-        let saved = saved.unwrap_or_else(|error| panic!("delete {}: {error}", path.display()));
+        let name = format!("bench-{users}-{build:08x}.json");
+        let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        let rounds = serde_json::from_slice(&fs::read(&path).unwrap_or("[]".into()));
+        let rounds = rounds.unwrap_or_else(|error| panic!("delete {}: {error}", path.display()));
         eprintln!("Results are kept in {}", path.display());
-        Results { users, path, build, saved }
+        Results { users, path, rounds }
     }
 
-    pub fn samples(&self, scenario: Scenario) -> &[Sample] {
-        self.saved.get(&scenario.name()).map_or(&[], |runs| &runs.samples)
+    pub fn spread(&self, scenario: Scenario, figure: Figure) -> Option<Spread> {
+        Spread::of(self.rounds.iter().filter_map(|round| figure(round.get(&scenario.name())?)))
     }
 
-    /// The median of one figure over the runs; of an even number of runs, the higher middle one.
-    pub fn median(&self, scenario: Scenario, figure: fn(&Sample) -> Option<f64>) -> Option<f64> {
-        let figures = self.sorted(scenario, figure);
-        figures.get(figures.len() / 2).copied()
+    /// Of the ratios within each round that has both, since the machine's speed drifts.
+    pub fn ratio(&self, over: Scenario, under: Scenario, figure: Figure) -> Option<Spread> {
+        let ratio = |round: &Round| {
+            Some(figure(round.get(&over.name())?)? / figure(round.get(&under.name())?)?)
+        };
+        Spread::of(self.rounds.iter().filter_map(ratio))
     }
 
-    pub fn sorted(&self, scenario: Scenario, figure: fn(&Sample) -> Option<f64>) -> Vec<f64> {
-        let mut figures: Vec<_> = self.samples(scenario).iter().filter_map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures
+    pub fn forget(&mut self) {
+        self.rounds.clear();
+        self.write();
     }
 
-    pub fn is_of_another_build(&self, scenario: Scenario) -> bool {
-        self.saved.get(&scenario.name()).is_some_and(|runs| runs.build != self.build)
-    }
-
-    pub fn forget(&mut self, scenario: Scenario) {
-        self.saved.remove(&scenario.name());
+    pub fn begin_round(&mut self) {
+        self.rounds.push(Round::new());
     }
 
     pub fn save(&mut self, scenario: Scenario, sample: Sample) {
-        let none_yet = Runs { build: self.build, samples: Vec::new() };
-        self.saved.entry(scenario.name()).or_insert(none_yet).samples.push(sample);
-        fs::write(&self.path, serde_json::to_vec_pretty(&self.saved).unwrap()).unwrap();
+        self.rounds.last_mut().unwrap().insert(scenario.name(), sample);
+        self.write();
+    }
+
+    fn write(&self) {
+        fs::write(&self.path, serde_json::to_vec_pretty(&self.rounds).unwrap()).unwrap();
+    }
+}
+
+impl Spread {
+    fn of(values: impl Iterator<Item = f64>) -> Option<Spread> {
+        let mut values: Vec<_> = values.collect();
+        values.sort_by(f64::total_cmp);
+        let (lowest, highest, rounds) = (*values.first()?, *values.last()?, values.len());
+        let median = values[(rounds - 1) / 2].midpoint(values[rounds / 2]);
+        Some(Spread { median, lowest, highest, rounds })
     }
 }
 

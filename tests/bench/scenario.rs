@@ -1,55 +1,68 @@
-//! What is measured, and what each measurement needs made first.
-
-use std::cell::OnceCell;
-use std::rc::Rc;
+//! What is measured, and how often.
 
 use clap::ValueEnum;
 
-use crate::load::{self, Backlog, Replica};
-use crate::results::Sample;
-use crate::stack::Stack;
-use crate::workload::Workload;
-use crate::{floor, live, peer, tools};
-
-/// In the order of running, which lets most of them take over the table that the last one left.
+/// In the order of running, which keeps the two sides of a ratio close together.
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Scenario {
+    /// First load on Kafka 4, wire fetcher
+    Kafka4First,
     /// Binary COPY of the same rows and inbox keys
     Floor,
     /// First load, `kafka` fetcher
     KafkaFirst,
-    /// All duplicates, `kafka` fetcher
-    KafkaDuplicates,
-    /// All updates, `kafka` fetcher
-    KafkaUpdates,
     /// First load, wire fetcher
     WireFirst,
-    /// All duplicates, wire fetcher
-    WireDuplicates,
-    /// All updates, wire fetcher
-    WireUpdates,
-    /// Nothing to consume
-    Idle,
+    /// Kafka Connect with Debezium's JDBC sink
+    Peer,
+    /// `apply` of the same events
+    Apply,
+    /// `import` of the same users and agencies
+    Import,
     /// `verify`
     Verify,
     /// `resync` of a clean table
     ResyncClean,
     /// `resync` of a truncated table
     ResyncTruncated,
+    /// All updates, `kafka` fetcher
+    KafkaUpdates,
+    /// Batched UPDATE of the same rows, with their inbox keys
+    UpdateFloor,
+    /// All updates, wire fetcher
+    WireUpdates,
+    /// All duplicates, `kafka` fetcher
+    KafkaDuplicates,
+    /// All duplicates, wire fetcher
+    WireDuplicates,
+    /// Nothing to consume
+    Idle,
     /// 1,000 updates a second, `kafka` fetcher
     KafkaLive,
     /// 1,000 updates a second, wire fetcher
     WireLive,
-    /// The same while the large agency is renamed
+    /// 1,000 updates a second while the large agency is renamed, wire fetcher
     LiveRename,
+    /// 100 updates a second on 32 partitions with PostgreSQL 20 ms away, wire fetcher
+    Distant,
+    /// Records of 7 MB on 32 partitions
+    Large,
     /// First load of a tenth of the users, wire fetcher
     Tenth,
     /// First load from 128 partitions, wire fetcher
     Wide,
     /// First load at batch size 1, cut short
     BatchOfOne,
-    /// Kafka Connect with Debezium's JDBC sink
-    Peer,
+    /// First load of ten times the users, wire fetcher
+    Tenfold,
+    /// `verify` of ten times the users
+    TenfoldVerify,
+}
+
+pub enum Schedule {
+    EveryRound,
+    FirstRound,
+    OnceIfNamed,
 }
 
 impl Scenario {
@@ -60,105 +73,15 @@ impl Scenario {
     pub fn title(self) -> String {
         self.to_possible_value().unwrap().get_help().unwrap().to_string()
     }
-}
 
-/// Each backlog is produced when first needed, and serves every run after that.
-pub struct Inputs<'a> {
-    stack: &'a Stack,
-    workload: Rc<Workload>,
-    first: OnceCell<Backlog>,
-    updates: OnceCell<Backlog>,
-    tenth: OnceCell<Backlog>,
-    wide: OnceCell<Backlog>,
-}
-
-pub struct Bench<'a> {
-    inputs: &'a Inputs<'a>,
-    /// What the last scenario left.
-    replica: Option<Replica<'a>>,
-}
-
-impl<'a> Inputs<'a> {
-    pub fn new(stack: &'a Stack, users: usize) -> Inputs<'a> {
-        let (first, updates, tenth, wide) = Default::default();
-        Inputs { stack, workload: Rc::new(Workload::new(users)), first, updates, tenth, wide }
-    }
-
-    fn first(&self) -> &Backlog {
-        self.first.get_or_init(|| Backlog::produce(self.stack, self.workload.clone(), 8))
-    }
-
-    fn updates(&self) -> &Backlog {
-        self.updates.get_or_init(|| self.first().produce_updates(self.stack))
-    }
-
-    fn tenth(&self) -> &Backlog {
-        let workload = || Rc::new(Workload::new(self.workload.users.len() / 10));
-        self.tenth.get_or_init(|| Backlog::produce(self.stack, workload(), 8))
-    }
-
-    fn wide(&self) -> &Backlog {
-        self.wide.get_or_init(|| Backlog::produce(self.stack, self.workload.clone(), 128))
-    }
-}
-
-impl<'a> Bench<'a> {
-    pub fn new(inputs: &'a Inputs) -> Bench<'a> {
-        Bench { inputs, replica: None }
-    }
-
-    pub fn measure(&mut self, scenario: Scenario) -> Sample {
-        let inputs = self.inputs;
-        match scenario {
-            Scenario::Floor => floor::measure(self.cleared(), &inputs.workload),
-            Scenario::KafkaFirst => self.first_load("kafka"),
-            Scenario::KafkaDuplicates => self.loaded().replay("kafka"),
-            Scenario::KafkaUpdates => self.update("kafka"),
-            Scenario::WireFirst => self.first_load("wire"),
-            Scenario::WireDuplicates => self.loaded().replay("wire"),
-            Scenario::WireUpdates => self.update("wire"),
-            Scenario::Idle => live::idle(self.loaded()),
-            Scenario::Verify => tools::verify(self.loaded()),
-            Scenario::ResyncClean => tools::resync_clean(self.loaded()),
-            Scenario::ResyncTruncated => tools::resync_truncated(self.loaded()),
-            Scenario::KafkaLive => live::stream(self.any_replica(), "kafka", false),
-            Scenario::WireLive => live::stream(self.any_replica(), "wire", false),
-            Scenario::LiveRename => live::stream(self.any_replica(), "wire", true),
-            Scenario::Tenth => Replica::load(self.cleared(), inputs.tenth(), "wire").1,
-            Scenario::Wide => Replica::load(self.cleared(), inputs.wide(), "wire").1,
-            Scenario::BatchOfOne => load::batches_of_one(self.cleared(), inputs.first()),
-            Scenario::Peer => peer::measure(self.cleared(), inputs.first()),
+    pub fn schedule(self) -> Schedule {
+        use Scenario::*;
+        match self {
+            Floor | KafkaFirst | WireFirst | Peer | Apply | Import | Verify | ResyncTruncated
+            | UpdateFloor | WireUpdates | KafkaLive | WireLive | Distant => Schedule::EveryRound,
+            Kafka4First | ResyncClean | KafkaUpdates | KafkaDuplicates | WireDuplicates | Idle
+            | LiveRename | Large | Tenth | Wide | BatchOfOne => Schedule::FirstRound,
+            Tenfold | TenfoldVerify => Schedule::OnceIfNamed,
         }
-    }
-
-    fn first_load(&mut self, fetcher: &str) -> Sample {
-        let (replica, sample) = Replica::load(self.cleared(), self.inputs.first(), fetcher);
-        self.replica = Some(replica);
-        sample
-    }
-
-    fn update(&mut self, fetcher: &str) -> Sample {
-        let updates = self.inputs.updates();
-        self.replica.take_if(|replica| replica.backlog.version == updates.version);
-        self.loaded().update(updates, fetcher)
-    }
-
-    /// A replica that holds its backlog and nothing newer.
-    fn loaded(&mut self) -> &mut Replica<'a> {
-        self.replica.take_if(|replica| replica.streams > 0);
-        self.any_replica()
-    }
-
-    fn any_replica(&mut self) -> &mut Replica<'a> {
-        if self.replica.is_none() {
-            self.first_load("wire");
-        }
-        self.replica.as_mut().unwrap()
-    }
-
-    /// The stack, with no other table for PostgreSQL to vacuum or write out meanwhile.
-    fn cleared(&mut self) -> &'a Stack {
-        self.replica = None;
-        self.inputs.stack
     }
 }

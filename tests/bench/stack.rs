@@ -1,17 +1,18 @@
 //! The two servers, the topics made so far, and a meter over both.
 
-use std::cell::Cell;
-use std::io::{BufWriter, Write};
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
 use std::time::Instant;
 
 use crate::results::{Cpu, Sample};
-use crate::support::kafka::{Kafka, Version};
+use crate::support::kafka::{Kafka, Options, Version};
 use crate::support::postgres::{Database, Postgres};
-use crate::support::process;
 use crate::support::worker::App;
-use crate::usage;
+use crate::support::{process, wait};
 use crate::workload::Event;
+use crate::{producer, usage};
 
 /// Durable, and sized so that no checkpoint falls inside a load of a million users.
 pub const POSTGRES_SETTINGS: [&str; 6] = [
@@ -23,12 +24,15 @@ pub const POSTGRES_SETTINGS: [&str; 6] = [
     "checkpoint_timeout = 30min",
 ];
 
+/// Somewhat more than the hungriest scenario writes.
+const WAL_BYTES_A_USER: usize = 1_500;
+const WAL_SEGMENT_BYTES: usize = 16 << 20;
+
 pub struct Stack {
     pub kafka: Kafka,
-    pub postgres: Postgres,
+    pub postgres: Rc<Postgres>,
     postmaster: u32,
     app: App,
-    names_given: Cell<u32>,
 }
 
 #[derive(Clone)]
@@ -52,36 +56,33 @@ pub struct Meter<'a> {
 }
 
 impl Stack {
-    /// Kafka 3, since 4 refuses the `kafka` crate. `settings` go to every command of the worker.
-    pub fn start(settings: &[(String, String)]) -> Stack {
-        let mut postgres = Postgres::stopped();
-        postgres.configure(&POSTGRES_SETTINGS.join("\n"));
-        postgres.start();
+    /// Kafka 3, since 4 refuses the `kafka` crate.
+    pub fn start(app: App, users: usize) -> Stack {
+        let (kafka, postgres) = thread::scope(|scope| {
+            let postgres = scope.spawn(|| start_postgres(users));
+            (start_kafka(Version::V3), postgres.join().unwrap())
+        });
         let mut client = postgres.open("postgres").connect();
         let backend: i32 = client.query_one("SELECT pg_backend_pid()", &[]).unwrap().get(0);
         let postmaster = usage::parent(backend as u32);
+        Stack { kafka, postgres: Rc::new(postgres), postmaster, app }
+    }
 
-        let kafka = Kafka::start(Version::V3);
-        kafka.create_topic("dlq", 1);
-        let app = App::new().set("kafka-brokers", kafka.brokers()).set("dlq-topic", "dlq");
-        let app = settings.iter().fold(app, |app, (setting, value)| app.set(setting, value));
-        Stack { kafka, postgres, postmaster, app, names_given: Cell::new(0) }
+    /// The same PostgreSQL, with a new broker.
+    pub fn with_kafka_4(&self) -> Stack {
+        let (postgres, app) = (self.postgres.clone(), self.app.clone());
+        Stack { kafka: start_kafka(Version::V4), postgres, postmaster: self.postmaster, app }
     }
 
     /// A new topic of plain, uncompressed records.
     pub fn topic(&self, partitions: usize, events: impl IntoIterator<Item = Event>) -> Topic {
         let name = self.new_name("topic");
-        // Flushed as it is written, so that the disk is not catching up during a run.
-        self.kafka.create_topic_with(&name, partitions, &[("flush.messages", "20000")]);
-        let mut kcat = Command::new("kcat");
-        kcat.args(["-P", "-K", "\t", "-t", &name, "-b", &self.kafka.brokers()]);
-        let mut kcat = process::spawn(kcat.stdin(Stdio::piped()));
-        let mut input = BufWriter::new(kcat.stdin.take().unwrap());
-        let write = |event: Event| writeln!(input, "{}\t{}", event.key, event.value).unwrap();
-        let records = events.into_iter().map(write).count();
-        drop(input);
-        assert!(kcat.wait().unwrap().success(), "kcat failed");
-        assert_eq!(self.kafka.end_offsets(&name).iter().sum::<i64>(), records as i64);
+        self.kafka.create_topic_with(&name, partitions, &[("max.message.bytes", "8388608")]);
+        let records = producer::produce(&self.kafka.brokers(), &name, partitions, events);
+        wait::until_eq(|| self.kafka.end_offsets(&name).iter().sum::<i64>(), records as i64);
+        // So that the disk is not catching up during a run.
+        let mut sync = Command::new("sync");
+        process::finish(sync.arg("--file-system").arg(std::env::temp_dir()), b"").succeeded();
         Topic { name, partitions, records }
     }
 
@@ -91,21 +92,35 @@ impl Stack {
 
     pub fn migrated_database(&self) -> OwnDatabase {
         let own = self.empty_database();
-        self.app.set("database-url", &own.database.url).exec(&["migrate"]).succeeded();
+        self.app_on(&own.database).exec(&["migrate"]).succeeded();
         own
+    }
+
+    /// Nobody may be connected to the original.
+    pub fn copy_of(&self, original: &Database) -> OwnDatabase {
+        let (server, name) = (self.postgres.open("postgres"), self.new_name("copy"));
+        server.execute(&format!("CREATE DATABASE {name} TEMPLATE {}", original.name));
+        server.execute("CHECKPOINT");
+        OwnDatabase { database: self.postgres.open(&name), server }
+    }
+
+    pub fn app_on(&self, database: &Database) -> App {
+        self.app.set("database-url", &database.url)
     }
 
     /// In a new group, so that it resumes at the database's positions.
     pub fn app(&self, database: &Database, users: &Topic, companies: &Topic) -> App {
-        self.app
-            .set("database-url", &database.url)
+        self.app_on(database)
+            .set("kafka-brokers", self.kafka.brokers())
+            .set("dlq-topic", "dlq")
             .set("users-topic", &users.name)
             .set("companies-topic", &companies.name)
             .set("group", self.new_name("group"))
     }
 
     pub fn new_name(&self, kind: &str) -> String {
-        format!("{kind}-{}", self.names_given.replace(self.names_given.get() + 1))
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        format!("{kind}{}", COUNT.fetch_add(1, Ordering::Relaxed))
     }
 
     pub fn meter(&self) -> Meter<'_> {
@@ -117,6 +132,26 @@ impl Stack {
             [self.postmaster, self.kafka.nodes[0].pid()].map(usage::cpu_seconds);
         Cpu { client: client.map_or(0.0, usage::cpu_seconds), postgres, kafka }
     }
+}
+
+fn start_postgres(users: usize) -> Postgres {
+    let mut postgres = Postgres::stopped();
+    postgres.configure(&POSTGRES_SETTINGS.join("\n"));
+    postgres.start();
+    // Segments of the log are made once and then reused. The first contender must not pay for all.
+    let mut client = postgres.open("postgres").connect();
+    for _ in 0..(users * WAL_BYTES_A_USER).min(4 << 30) / WAL_SEGMENT_BYTES {
+        client.batch_execute("SELECT pg_create_restore_point('bench'), pg_switch_wal()").unwrap();
+    }
+    client.batch_execute("CHECKPOINT").unwrap();
+    postgres
+}
+
+fn start_kafka(version: Version) -> Kafka {
+    // The broker converts large records for the `kafka` crate on its heap.
+    let kafka = Kafka::start_with(version, &Options { jvm: &["-Xmx2g"], ..Options::default() });
+    kafka.create_topic("dlq", 1);
+    kafka
 }
 
 impl Drop for OwnDatabase {

@@ -1,6 +1,10 @@
-//! What `/proc` tells: the processor time and memory of a process, and the hardware.
+//! What the system tells: the processor time and memory of a process, and the hardware.
 
 use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::process;
 
 /// `USER_HZ`, which Linux fixes for user space.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -26,6 +30,12 @@ pub fn hardware() -> String {
     let processor = field("/proc/cpuinfo", "model name").unwrap_or("an unnamed processor".into());
     let gigabytes = megabytes("/proc/meminfo", "MemTotal").unwrap() / 1e3;
     format!("{cores} cores of {processor} and {gigabytes:.0} GB, shared with both servers")
+}
+
+pub fn free_gigabytes(directory: &Path) -> f64 {
+    let mut df = Command::new("df");
+    let listing = process::finish(df.args(["--output=avail", "-B1"]).arg(directory), b"");
+    listing.succeeded().stdout.lines().last().unwrap().trim().parse::<f64>().unwrap() / 1e9
 }
 
 pub fn parent(pid: u32) -> u32 {

@@ -31,7 +31,7 @@ pub struct User {
     pub agency: Option<usize>,
 }
 
-/// An upsert, with its metadata in the body: the `kafka` crate cannot read headers.
+/// An upsert that names its type in its body, as it must for the `kafka` crate to pull it.
 pub struct Event {
     pub key: Uuid,
     pub message_id: Uuid,
@@ -138,6 +138,14 @@ impl Workload {
             Ok(())
         });
         assert_eq!(rows.count().unwrap(), count, "rows in the replica");
+    }
+}
+
+impl Event {
+    /// With one more unread field, of this many bytes.
+    pub fn padded(self, bytes: usize) -> Event {
+        let value = format!("{{\"Photo\":\"{}\",{}", "x".repeat(bytes), &self.value[1..]);
+        Event { value, ..self }
     }
 }
 
