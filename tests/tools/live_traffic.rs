@@ -1,4 +1,4 @@
-//! `verify` and `resync` beside two workers, while agents move and agencies are renamed.
+//! `verify` and `resync` beside two workers, while agents move and companies are renamed.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
@@ -14,20 +14,20 @@ use crate::support::wait;
 use crate::support::world::World;
 use crate::tools::{REPLICA, corrupt, counts, delete, tool};
 
-const AGENCIES: Id = 5;
+const COMPANIES: Id = 5;
 /// Users up to this one get no traffic, so only `resync` can mend their rows.
 const LAST_QUIET: Id = 50;
 const LAST_BUSY: Id = 100;
 
-fn agency(seed: Id) -> Id {
-    1 + seed % AGENCIES
+fn company_of(seed: Id) -> Id {
+    1 + seed % COMPANIES
 }
 
-/// Every busy user moves, and every agency is renamed.
+/// Every busy user moves, and every company is renamed.
 fn round(version: i64) -> Vec<Event> {
-    let moved = |id| user(id, version).agency(agency(id + version as Id));
+    let moved = |id| user(id, version).agency(company_of(id + version as Id));
     let renamed = |id| company(id, version, &format!("Agency {id} v{version}"));
-    (LAST_QUIET + 1..=LAST_BUSY).map(moved).chain((1..=AGENCIES).map(renamed)).collect()
+    (LAST_QUIET + 1..=LAST_BUSY).map(moved).chain((1..=COMPANIES).map(renamed)).collect()
 }
 
 /// Publishes round after round until `running` is dropped, and returns all that it published.
@@ -56,7 +56,8 @@ fn drifted(world: &World, kind: &str) -> Vec<Id> {
 #[ignore = "needs Kafka: run scripts/test"]
 fn a_corrupt_name_a_deleted_row_and_a_truncated_table_are_named_and_repaired() {
     let world = World::on(Kafka::shared(Version::V3), Postgres::shared(), 2);
-    let mut history: Vec<_> = (1..=LAST_QUIET).map(|id| user(id, 1).agency(agency(id))).collect();
+    let mut history: Vec<_> =
+        (1..=LAST_QUIET).map(|id| user(id, 1).agency(company_of(id))).collect();
     history.extend(round(1));
     world.publish(&history);
     let _workers = [world.app.spawn(), world.app.spawn()];

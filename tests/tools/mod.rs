@@ -14,6 +14,7 @@ pub mod rejected;
 pub mod report;
 pub mod resync;
 pub mod status;
+pub mod transactions;
 pub mod verify;
 
 use std::sync::LazyLock;

@@ -26,8 +26,8 @@ fn the_report_says_when_where_and_how_much_it_compared_and_strict_wants_all() {
     assert!((before..=Utc::now().timestamp()).contains(&checked_at.timestamp()));
     assert!(report["database"].as_str().unwrap().starts_with(&world.db.name), "{report}");
     let partitions = json!([
-        {"topic": world.users, "partition": 0, "start": 2, "position": 4, "end": 5},
-        {"topic": world.companies, "partition": 0, "start": 0, "position": 2, "end": 2},
+        {"topic": world.users, "partition": 0, "start": 2, "position": 4, "end": 5, "unreadable": 0},
+        {"topic": world.companies, "partition": 0, "start": 0, "position": 2, "end": 2, "unreadable": 0},
     ]);
     assert_eq!((&report["partitions"], &report["compared_ratio"]), (&partitions, &json!(0.5)));
     assert_eq!(tool(&world, &["verify", "--strict"]).code, Some(1));

@@ -50,7 +50,11 @@ pub fn diagnose(story: &Story, id: Uuid) -> Diagnosis {
 fn company_finding(story: &Story, id: Uuid) -> Option<Finding> {
     let own = story.comparison.companies.get(&CompanyId(id)).map(|company| company.finding);
     let of_agents = story.agents.keys().next_back().copied();
-    own.max(of_agents)
+    let is_held_back = story.comparison.coverage(Source::Company).unreadable_since.is_some();
+    match own.max(of_agents) {
+        Some(Finding::Ok) if is_held_back => Some(Finding::InFlight),
+        finding => finding,
+    }
 }
 
 fn nothing_to_judge(story: &Story, id: Uuid) -> Diagnosis {

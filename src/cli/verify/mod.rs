@@ -138,6 +138,12 @@ fn advice(report: &Report, is_strict: bool) -> Vec<String> {
             false => "The replica has drifted. `wallet-identity-sync explain ID` says why, and what repairs it.".into(),
         });
     }
+    if report.partitions.iter().any(|partition| partition.unreadable > 0) {
+        lines.push(
+            "A producer's open transaction hides records that may be about any row, so rows that agree count as in_flight."
+                .to_owned(),
+        );
+    }
     let strictly = if is_strict { "" } else { " --strict fails on that." };
     if partly_covered > 0 {
         lines.push(format!(
@@ -147,7 +153,7 @@ fn advice(report: &Report, is_strict: bool) -> Vec<String> {
     }
     if in_flight_overdue > 0 {
         lines.push(format!(
-            "{in_flight_overdue} of the rows have waited for over a minute.{strictly} \
+            "{in_flight_overdue} of the rows may have waited for over a minute.{strictly} \
              `wallet-identity-sync status` shows where."
         ));
     }

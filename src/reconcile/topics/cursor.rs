@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::passed_over::Reasons;
 use super::{PartitionRange, Positions};
 use crate::decode::{self, Decoded, MetadataNames, Verdict};
-use crate::kafka::{Cluster, FetcherSetting, Scan};
+use crate::kafka::{Cluster, Scan};
 use crate::record::{Record, Source};
 use crate::replica::Snapshot;
 use crate::replica::audit::{Coverage, Entry, Place, REORDER_WINDOW};
@@ -21,10 +21,13 @@ pub struct Cursor {
     pub coverage: Coverage,
     pub reasons: Reasons,
     start: i64,
+    /// Where the partition ended at first, the records behind an open transaction included.
+    high_watermark: i64,
     position: Option<i64>,
     superseded: HashSet<i64>,
     /// The offset after the last record read.
     next_offset: i64,
+    last_published_at: DateTime<Utc>,
     /// When the record after the latest gap in the offsets was published.
     gap_ended_at: Option<DateTime<Utc>>,
 }
@@ -40,7 +43,7 @@ pub struct Seen {
 }
 
 impl Cursor {
-    pub fn new(source: Source, scan: Scan, positions: &Positions) -> Cursor {
+    pub fn new(source: Source, mut scan: Scan, positions: &Positions) -> anyhow::Result<Cursor> {
         let (position, superseded) = match positions {
             Positions::Group(offsets) => (offsets.get(&scan.partition).copied(), HashSet::new()),
             Positions::Stored(stored) => match stored.get(&scan.partition) {
@@ -50,17 +53,19 @@ impl Cursor {
                 _ => (None, HashSet::new()),
             },
         };
-        Cursor {
+        Ok(Cursor {
             source,
             start: scan.offsets.start,
+            high_watermark: scan.high_watermark()?,
             scan,
             coverage: Coverage::default(),
             reasons: Reasons::default(),
             position,
             superseded,
             next_offset: 0,
+            last_published_at: DateTime::UNIX_EPOCH,
             gap_ended_at: None,
-        }
+        })
     }
 
     pub fn next(
@@ -70,15 +75,16 @@ impl Cursor {
     ) -> anyhow::Result<Option<Seen>> {
         let Some(record) = self.scan.next(progress)? else {
             self.coverage.has_gaps |= self.next_offset < self.scan.offsets.end;
-            // Also frees the last reply.
-            self.scan.reader.seek(self.scan.offsets.end);
+            if self.unreadable() > 0 {
+                self.coverage.unreadable_since.get_or_insert(self.last_published_at);
+            }
             return Ok(None);
         };
         let published_at = record.timestamp.unwrap_or_default();
         if record.offset != self.next_offset {
             (self.coverage.has_gaps, self.gap_ended_at) = (true, Some(published_at));
         }
-        self.next_offset = record.offset + 1;
+        (self.next_offset, self.last_published_at) = (record.offset + 1, published_at);
         self.coverage.since.get_or_insert(published_at);
 
         let decoded = decode::decode(names, self.source, &record);
@@ -98,20 +104,16 @@ impl Cursor {
         Ok(Some(Seen { source: self.source, record_key, decoded, entry }))
     }
 
-    /// Moves the end to where the partition ends now.
+    /// Moves the end to where the partition can be read up to now.
     pub fn extend(&mut self, cluster: &Cluster) -> anyhow::Result<()> {
-        let from = self.scan.offsets.end;
-        let end = match self.scan.reader.offsets() {
-            Ok(offsets) => offsets.end,
-            // The broker closes a connection that lay idle while other partitions were read.
-            Err(_) => {
-                self.scan = Scan::open(cluster, self.scan.partition.clone(), FetcherSetting::Wire)?;
-                self.scan.offsets.end
-            }
-        };
-        self.scan.offsets = from..end.max(from);
-        self.scan.reader.seek(from);
+        let readable = cluster.following(|| self.scan.reader.offsets())?;
+        self.scan.offsets.end = self.scan.offsets.end.max(readable.end);
         Ok(())
+    }
+
+    /// How many of the offsets that were there at first lie behind an open transaction.
+    pub fn unreadable(&self) -> i64 {
+        (self.high_watermark - self.scan.offsets.end).max(0)
     }
 
     pub fn range(&self) -> PartitionRange {
@@ -121,6 +123,7 @@ impl Cursor {
             start: self.start,
             position: self.position,
             end: self.scan.offsets.end,
+            unreadable: self.unreadable(),
         }
     }
 }

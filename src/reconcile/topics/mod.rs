@@ -5,6 +5,8 @@ mod passed_over;
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
 
 pub use cursor::Seen;
 use indicatif::ProgressBar;
@@ -22,6 +24,10 @@ use crate::postgres::reconcile::StoredPosition;
 use crate::record::{Source, TopicPartition};
 use crate::replica::audit::{Coverage, Entry};
 use crate::threads::lock;
+
+/// A transactional producer nearly always has a transaction open, and ends each within moments.
+const TRANSACTION_WAIT: Duration = Duration::from_secs(3);
+const TRANSACTION_POLL: Duration = Duration::from_millis(50);
 
 pub struct Topics {
     cluster: Cluster,
@@ -44,13 +50,16 @@ pub struct PartitionRange {
     pub start: i64,
     pub position: Option<i64>,
     pub end: i64,
+    /// Offsets beyond `end`, behind an open transaction.
+    pub unreadable: i64,
 }
 
 impl Positions {
     pub fn of_group(cluster: &Cluster, settings: &ToolSettings) -> anyhow::Result<Positions> {
         let mut partitions = Vec::new();
         for source in Source::BOTH {
-            partitions.extend(cluster.topic(settings.topics.name(source))?.partitions());
+            let topic = cluster.following(|| cluster.topic(settings.topics.name(source)))?;
+            partitions.extend(topic.partitions());
         }
         let group = &settings.kafka.group;
         Ok(Positions::Group(Coordinator::ask(cluster, group, |it| it.offsets(&partitions))?))
@@ -66,8 +75,17 @@ impl Topics {
     ) -> anyhow::Result<Topics> {
         let mut cursors = Vec::new();
         for source in Source::BOTH {
-            let scans = Scan::of_topic(&cluster, settings.topics.name(source))?;
-            cursors.extend(scans.into_iter().map(|scan| Cursor::new(source, scan, positions)));
+            for scan in Scan::of_topic(&cluster, settings.topics.name(source))? {
+                cursors.push(Cursor::new(source, scan, positions)?);
+            }
+        }
+        let deadline = Instant::now() + TRANSACTION_WAIT;
+        for cursor in &mut cursors {
+            cursor.extend(&cluster)?;
+            while cursor.unreadable() > 0 && Instant::now() < deadline {
+                thread::sleep(TRANSACTION_POLL);
+                cursor.extend(&cluster)?;
+            }
         }
         Ok(Topics { cluster, names: settings.metadata.names(), cursors })
     }
