@@ -51,12 +51,24 @@ pub fn exit_status(has_found_a_fault: bool) -> ExitCode {
     ExitCode::from(u8::from(has_found_a_fault))
 }
 
-/// Each row is a struct, whose fields name the columns.
+/// Each row is a struct, whose fields name the columns. A row may leave some out.
 pub fn table(rows: &[impl Serialize]) -> anyhow::Result<()> {
     let rows = rows.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
-    let head = rows.first().map(|row| members(row).map(|(name, _)| name.to_uppercase()).collect());
-    let body = rows.iter().map(|row| members(row).map(|(_, value)| cell(value)).collect());
-    align(&head.into_iter().chain(body).collect::<Vec<_>>())
+    let mut columns: Vec<&str> = Vec::new();
+    for name in rows.iter().filter_map(Value::as_object).flat_map(|row| row.keys()) {
+        if !columns.contains(&name.as_str()) {
+            columns.push(name);
+        }
+    }
+    if columns.is_empty() {
+        return Ok(());
+    }
+    let mut lines =
+        vec![columns.iter().map(|name| name.replace('_', " ").to_uppercase()).collect()];
+    for row in &rows {
+        lines.push(columns.iter().map(|name| cell(&row[name])).collect());
+    }
+    align(&lines)
 }
 
 /// Escapes control and bidirectional characters, which a terminal would act on.

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::faults::security_page;
 use crate::support::events::{Source, company, guid, invalid, other, user};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::{Postgres, row};
@@ -37,16 +38,20 @@ fn agent(id: u128, company_name: &str, company_version: i64) -> String {
     )
 }
 
-/// A role that may only select from these tables, in read-only transactions.
-fn reader(world: &World, tables: &str) -> App {
+/// The binary with a new role, which `create` makes from its name.
+fn with_role(world: &World, create: impl Fn(&str) -> String) -> App {
     let role = format!("reader_{}", world.db.name);
-    world.db.execute(&format!(
-        "CREATE ROLE {role} LOGIN PASSWORD 'secret';
-         ALTER ROLE {role} SET default_transaction_read_only = on;
-         GRANT USAGE ON SCHEMA wallet TO {role}; GRANT SELECT ON {tables} TO {role}"
-    ));
+    world.db.execute(&format!("{}; ALTER ROLE {role} PASSWORD 'secret'", create(&role)));
     let (_, server) = world.db.url.split_once('@').unwrap();
     world.app.set("database-url", format!("postgres://{role}:secret@{server}"))
+}
+
+/// As the cut-over in the manual describes it.
+fn create_rehearsal_role(role: &str) -> String {
+    format!(
+        "CREATE ROLE {role} LOGIN;
+         GRANT USAGE ON SCHEMA wallet TO {role}; GRANT SELECT ON {REPLICA} TO {role}"
+    )
 }
 
 #[test]
@@ -69,7 +74,7 @@ fn the_rehearsal_compares_the_old_consumers_table_up_to_its_offsets_and_writes_n
     world.await_drained();
     world.publish(&[user(4, 1)]);
 
-    let (app, before) = (reader(&world, REPLICA), world.db.dump());
+    let (app, before) = (with_role(&world, create_rehearsal_role), world.db.dump());
     let rehearsed = app.exec(&["verify", "--json"]);
     let expected = json!({"users": 4, "ok": 1, "different": 1, "missing": 1, "in_flight": 1});
     assert_eq!((rehearsed.code, counts(&rehearsed)), (Some(1), expected));
@@ -80,7 +85,8 @@ fn the_rehearsal_compares_the_old_consumers_table_up_to_its_offsets_and_writes_n
         {"source": "company", "outcome": "invalid", "records": 1, "reason": "Name is missing"},
     ]);
     assert_eq!(report["passed_over"], passed_over);
-    assert_eq!(app.exec(&["explain", "--json", &guid(2)]).json()["field"], "display_name");
+    let story = app.exec(&["explain", "--json", &guid(2)]).json();
+    assert_eq!(json!([story["field"], story["next_step"]]), json!(["display_name", null]));
 
     assert_eq!(world.db.dump(), before);
     assert_eq!(world.kafka.group_offsets(&world.group, &world.users), [Some(5)]);
@@ -103,13 +109,13 @@ fn migrate_remembers_the_name_that_most_of_an_adopted_companys_agents_carry() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn verify_and_explain_work_with_a_read_only_role_and_on_a_standby() {
+fn verify_status_and_explain_work_with_a_read_only_role_and_on_a_standby() {
     let primary = Postgres::started();
     let world = World::on(Kafka::shared(Version::V3), &primary, 1);
     world.publish(&history());
     let _worker = world.spawn_caught_up(&world.app);
     corrupt(&world, 3, "identity_user_version = 99");
-    let read_only = reader(&world, "ALL TABLES IN SCHEMA wallet");
+    let read_only = with_role(&world, security_page::create_read_only_role);
     let standby = primary.standby();
     let copy = standby.open(&world.db.name);
     wait::until_eq(|| copy.rows(), world.db.rows());
@@ -121,6 +127,7 @@ fn verify_and_explain_work_with_a_read_only_role_and_on_a_standby() {
             json!({"users": 3, "ok": 2, "ahead": 1})
         );
         assert_eq!(app.exec(&["explain", "--json", &guid(3)]).json()["finding"], "ahead");
+        assert_eq!(app.exec(&["status", "--json"]).succeeded().json()["rows"], 3);
     }
     let database = format!("{} on 127.0.0.1:{} (standby)", world.db.name, standby.port);
     assert_eq!(on_standby.exec(&["verify", "--json"]).json()["database"], database);

@@ -3,8 +3,8 @@
 use std::process::Command;
 
 use crate::support::daemon::free_port;
-use crate::support::events::{EMAIL, PHONE, Source, guid, invalid, user};
-use crate::support::kafka::Version;
+use crate::support::events::{EMAIL, PHONE, Source, company, guid, invalid, user};
+use crate::support::kafka::{Transaction, Version};
 use crate::support::process;
 use crate::support::worker::App;
 use crate::support::world::World;
@@ -59,6 +59,16 @@ fn a_tables_cells_line_up_under_its_headings() {
     let position = heading.to_lowercase().find("position").expect(&table);
     let under_position = |line: &str| line[position..][.."position".len()].trim().to_owned();
     assert_eq!([under_position(users), under_position(companies)], ["1000", "0"], "{table}");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_column_that_the_first_row_lacks_still_has_its_heading() {
+    let world = synced(&history());
+    let renames = Vec::from_iter((3..23).map(|version| company(7, version, "Юг")));
+    let _open = Transaction::begin(world.kafka, &world.companies, &renames);
+    let table = world.app.exec(&["status"]).succeeded().stdout;
+    assert!(table.lines().next().unwrap().ends_with("CAUSE"), "{table}");
 }
 
 #[test]

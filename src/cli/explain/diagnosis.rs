@@ -115,6 +115,12 @@ fn describe(story: &Story, subject: Subject, finding: Finding) -> (String, Optio
         if source == Source::User { "users" } else { "companies" }
     );
     let (cause, step) = match finding {
+        Finding::Missing | Finding::Behind(_) | Finding::Different(_) | Finding::Ahead(_)
+            if story.comparison.is_rehearsal =>
+        {
+            let cause = "The old consumer's row is not what the worker makes of these records, and can be repaired after the cut-over.";
+            return (cause.to_owned(), None);
+        }
         Finding::Ok => {
             return ("What is stored agrees with what identity last published.".to_owned(), None);
         }
