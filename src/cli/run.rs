@@ -23,7 +23,7 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     // One connection more than the writers', for positions and pruning.
     let database = settings.database.database(settings.run.writers + 1)?;
     let cluster = settings.kafka.cluster()?;
-    let otel = otel::from_environment()?;
+    let otel = otel::from_environment();
     let listen = settings.run.http_listen;
     let listener = TcpListener::bind(listen).with_context(|| {
         format!("cannot listen on {listen}; free it or change WALLET_SYNC_HTTP_LISTEN")

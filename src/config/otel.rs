@@ -9,7 +9,6 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
-use super::BadSettings;
 use crate::telemetry::TraceSettings;
 use crate::telemetry::trace::{Attribute, Sampler};
 use crate::tls::{TlsFile, TlsFiles};
@@ -25,8 +24,8 @@ pub struct Otel {
     pub warnings: Vec<String>,
 }
 
-pub fn from_environment() -> Result<Otel, BadSettings> {
-    Ok(read(&|name| std::env::var_os(name)))
+pub fn from_environment() -> Otel {
+    read(&|name| std::env::var_os(name))
 }
 
 fn read(lookup: &dyn Fn(&str) -> Option<OsString>) -> Otel {

@@ -25,7 +25,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slog::Logger;
+use slog::{Logger, warn};
 
 pub use self::batcher::needs_headers;
 pub use self::budget::Budget;
@@ -75,6 +75,9 @@ fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
         Retrier::new(worker, worker.log.clone(), worker.state.last_error.clone(), stop.clone());
     // An instance that cannot write must not take partitions from those that can.
     retrier.retry(|| Ok(worker.database.check_schema()?))?;
+    for fault in retrier.retry(|| Ok(worker.database.fitness()?))?.faults {
+        warn!(worker.log, "table-unfit"; "error" => %fault);
+    }
     spawn_background("pruning", pruning::run, worker, stop);
     spawn_background("leader-watch", probes::watch_leaders, worker, stop);
     spawn_background("postgres-ping", probes::ping_database, worker, stop);

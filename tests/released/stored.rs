@@ -88,9 +88,12 @@ fn the_tools_open_what_the_release_stored() {
         }
     }
     let redriven = json(&["dlq", "redrive"]).json();
-    // The wrapped id now decodes, to an old version; the omitted record is read from its topic.
-    let counts = ["letters", "stale", "still_invalid", "unreadable"].map(|key| &redriven[key]);
-    assert_eq!(counts, [4, 1, 3, 0], "{redriven}");
+    // The wrapped id now decodes, to an old version. The omitted record was published again for this
+    // test, so it may be taken for a later one at the same offset.
+    let [letters, stale, invalid, gone, unreadable] =
+        ["letters", "stale", "still_invalid", "gone", "unreadable"]
+            .map(|key| redriven[key].as_u64().unwrap());
+    assert_eq!([letters, stale, invalid + gone, unreadable], [4, 1, 3, 0], "{redriven}");
 }
 
 #[test]

@@ -46,7 +46,7 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
     let settings = &args.settings;
     settings.topics.check()?;
     let (database, cluster) = (settings.database.database(1)?, settings.kafka.cluster()?);
-    let otel = otel::from_environment()?;
+    let otel = otel::from_environment();
 
     let mut report = Report { ok: true, checks: Vec::new() };
     report.check("settings", || match unknown_variables {
