@@ -75,7 +75,7 @@ pub fn command_line(app: &App) -> Names {
     let (mut names, mut commands) = (Names::default(), vec![String::new()]);
     while let Some(command) = commands.pop() {
         let args: Vec<_> = command.split_whitespace().chain(["--help"]).collect();
-        let help = app.exec(&args).succeeded().stdout;
+        let help = app.exec(&args).succeeded().stdout.replace("[env:\n", "[env: ");
         let subject = format!("command{command}");
         let (mut section, mut flag) = ("", "");
         for line in help.lines() {
@@ -93,6 +93,7 @@ pub fn command_line(app: &App) -> Names {
                 _ => {}
             }
             if let Some((_, variable)) = line.split_once("[env: ") {
+                let variable = variable.trim_start();
                 names.add(&subject, &format!("{flag}={}", variable.split(']').next().unwrap()));
             }
         }
