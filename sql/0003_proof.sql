@@ -1,7 +1,7 @@
 -- The marks of `import` share this table, so that the worker's role needs no new grant.
 COMMENT ON TABLE wallet.identity_sync_inbox IS
     'Message ids already processed, as wallet-identity-users:{MessageId}, pruned after 7 days. '
-    'Also each version that a dump vouched for, as import:{user|company}:{id}:{version}; '
+    'Also each version that a dump held, as import:{user|company}:{id}:{version}; '
     'its processed_at is infinity, so that it is never pruned.';
 
 -- A table that the wallet filled knows company names whose events have expired. Remember them, so

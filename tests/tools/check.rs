@@ -1,7 +1,7 @@
 use serde_json::Value;
 
 use crate::support::daemon::free_port;
-use crate::support::events::{Source, invalid, other, user};
+use crate::support::events::{Source, company, invalid, other, user};
 use crate::support::kafka::{Kafka, Options, Version};
 use crate::support::postgres::Postgres;
 use crate::support::worker::App;
@@ -156,11 +156,18 @@ fn a_pinned_fetcher_that_cannot_work_fails() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn newest_records_that_would_not_apply_are_a_warning() {
+fn newest_records_that_would_not_apply_are_a_warning_and_a_failure_if_none_would() {
     let world = World::new(Version::V3);
     world.publish(&Vec::from_iter((1..=1000).map(|id| user(id, 1))));
     world.publish(&[invalid(Source::User, 1), other(Source::Company, 7, "company-saved")]);
+    let setting = "WALLET_SYNC_COMPANY_UPSERT_TYPES";
     check(&world.app)
         .says(&format!("partition {}[0]", world.users), "warn", &["1 invalid", "Name"])
-        .says(&format!("partition {}[0]", world.companies), "warn", &["ignored", "company-saved"]);
+        .says(&format!("partition {}[0]", world.companies), "warn", &["ignored", "company-saved"])
+        .says(&format!("records of {}", world.companies), "failed", &["company-saved", setting]);
+
+    let report = check(&world.app.set("company-upsert-types", "company-saved"));
+    report.says(&format!("partition {}[0]", world.companies), "warn", &["1 invalid"]);
+    world.publish(&[company(7, 1, "Север")]);
+    world.app.exec(&["check"]).succeeded();
 }
