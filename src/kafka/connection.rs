@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
 
 use super::versions::{Api, Versions};
-use super::{Address, Error, Security, sasl};
+use super::{Address, Error, Security, buffer, sasl};
 use crate::net;
 
 pub const CLIENT_ID: &str = env!("CARGO_PKG_NAME");
@@ -191,9 +191,7 @@ fn read_frame(stream: &mut impl Read, reserve: Reserve<'_>) -> io::Result<Bytes>
         )));
     }
     reserve(length);
-    let mut frame = vec![0; length];
-    stream.read_exact(&mut frame)?;
-    Ok(frame.into())
+    Ok(buffer::read_exactly(stream, length)?.into())
 }
 
 #[cfg(test)]

@@ -28,6 +28,10 @@ pub enum Error {
     Denied(Resource),
     #[error("Kafka reports {code} for {resource}{}", remedy(*.code))]
     Refused { resource: Resource, code: ResponseError },
+    #[error(
+        "topic {0} is compacted, which keeps only one letter for each key; set its cleanup.policy to delete"
+    )]
+    CompactedDeadLetters(String),
     #[error("the record batch at offset {offset} cannot be read: {cause}")]
     Corrupt { offset: i64, cause: String },
     #[error("the `kafka` fetcher cannot work: {0}; set WALLET_SYNC_KAFKA_FETCHER to auto or wire")]
@@ -66,9 +70,6 @@ fn remedy(code: ResponseError) -> &'static str {
         }
         ResponseError::GroupMaxSizeReached => {
             "; stop an instance, or raise the brokers' group.max.size"
-        }
-        ResponseError::InvalidRecord => {
-            "; a compacted topic refuses a dead letter without a key: set its cleanup.policy to delete"
         }
         ResponseError::NotEnoughReplicas | ResponseError::NotEnoughReplicasAfterAppend => {
             "; fewer of its replicas are in sync than min.insync.replicas: bring the brokers back"

@@ -3,6 +3,7 @@
 //! Invariant: no request can create a topic, and only [`Producer`] writes to one.
 
 mod address;
+mod buffer;
 mod cache;
 mod cluster;
 mod connection;

@@ -17,9 +17,8 @@ use crate::kafka::{Choice, Error, FallbackReason, Reader};
 use crate::postgres::Position;
 use crate::replica::{CompanyNames, Event, Rules};
 
-/// About one default batch, and above a broker's default limit on a record batch, which the `kafka`
-/// crate must get whole.
-pub const FETCH_BYTES: usize = 3 << 19;
+/// A little over a broker's default limit on a record batch, which the `kafka` crate must get whole.
+pub const FETCH_BYTES: usize = (1 << 20) + (1 << 10);
 
 /// A compressed reply can hold any number of records. Those beyond this, or beyond the batch size if
 /// that is larger, are fetched again.

@@ -184,7 +184,6 @@ impl<'a> Consumer<'a> {
                 return halt;
             }
             state.advance(offset, batch.end);
-            state.hold(batch.oldest, batch.end.offset);
         }
         let failure = Failure::Record { offset, key, cause };
         // Best effort: the log and /readyz say the same.

@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use slog::{Logger, warn};
 
+use self::backoff::Failure;
 pub use self::batcher::needs_headers;
 pub use self::budget::Budget;
 use self::group::Group;
@@ -35,7 +36,7 @@ use self::state::LastError;
 pub use self::state::WorkerState;
 use self::writers::Writers;
 use crate::config::Settings;
-use crate::kafka::Cluster;
+use crate::kafka::{self, Cluster};
 use crate::postgres::Database;
 use crate::record::Source;
 use crate::telemetry::{Metrics, Reporter, Watchdog};
@@ -75,9 +76,7 @@ fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
         Retrier::new(worker, worker.log.clone(), worker.state.last_error.clone(), stop.clone());
     // An instance that cannot write must not take partitions from those that can.
     retrier.retry(|| Ok(worker.database.check_schema()?))?;
-    for fault in retrier.retry(|| Ok(worker.database.fitness()?))?.faults {
-        warn!(worker.log, "table-unfit"; "error" => %fault);
-    }
+    retrier.retry(|| warn_of_faults(worker))?;
     spawn_background("pruning", pruning::run, worker, stop);
     spawn_background("leader-watch", probes::watch_leaders, worker, stop);
     spawn_background("postgres-ping", probes::ping_database, worker, stop);
@@ -86,6 +85,19 @@ fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
     let Err(stopped) = group.run(&mut retrier, &Writers::start(worker));
     group.leave();
     Err(stopped)
+}
+
+/// What `check` would fail on, though most records can be applied.
+fn warn_of_faults(worker: &Worker) -> Result<(), Failure> {
+    let faults = worker.database.fitness()?.faults;
+    let dlq = &worker.settings.topics.dlq_topic;
+    if worker.cluster.is_compacted(dlq)? == Some(true) {
+        warn!(worker.log, "dlq-compacted"; "error" => %kafka::Error::CompactedDeadLetters(dlq.clone()));
+    }
+    for fault in faults {
+        warn!(worker.log, "table-unfit"; "error" => %fault);
+    }
+    Ok(())
 }
 
 type Background = fn(&Worker, &Retrier) -> Result<Infallible, Stopped>;

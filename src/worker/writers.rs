@@ -16,7 +16,7 @@ use crate::threads::{self, lock};
 
 /// Merged transactions begin no more often than this. Otherwise a steady trickle becomes a
 /// transaction for each event, and keeps PostgreSQL as busy as a first load.
-const MERGE_INTERVAL: Duration = Duration::from_millis(6);
+const MERGE_INTERVAL: Duration = Duration::from_millis(8);
 
 /// A larger job has little to gain from sharing a transaction.
 const MAX_MERGED_JOB: usize = 100;

@@ -100,16 +100,12 @@ fn a_compacted_dead_letter_topic_is_named() {
     world.kafka.create_topic_with(&world.dlq, 1, &[("cleanup.policy", "compact")]);
     assert_ne!(check_status(&world.app, "dead letters", "compact"), "ok");
 
-    // Its letter has no key either, and a compacted topic refuses that.
+    // A compacted topic refuses a record without a key, so every letter has one.
     let produce_keyless = |topic| process::finish(&mut world.kcat.producer(topic), b"not JSON");
     assert_ne!(produce_keyless(&world.dlq).code, Some(0));
     produce_keyless(&world.users).succeeded();
     let worker = world.app.spawn();
-    await_retry(&worker, "kafka", "compact");
-    worker.await_not_ready("compact");
-
-    world.kafka.delete_topic(&world.dlq);
-    world.kafka.create_topic(&world.dlq, 1);
+    assert!(worker.await_log("dlq-compacted")["error"].to_string().contains("cleanup.policy"));
     world.await_drained();
     assert_eq!(world.dead_letters().len(), 1);
 }

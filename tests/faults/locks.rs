@@ -49,7 +49,7 @@ fn others_go_on_when_an_instance_freezes_in_the_middle_of_a_copy() {
 fn check_frozen_at(marks: &[&'static str]) {
     let scene = Scene::shared();
     let (proxy, app) = scene.proxied();
-    let frozen = scene.settled(&app);
+    let frozen = scene.settled(&app.set("batch-size", 1000));
     proxy.set_trap(marks, Fault::HoldRequest);
     scene.publish_round();
     // Enough new users in one partition for a COPY.

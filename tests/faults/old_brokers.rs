@@ -14,7 +14,7 @@ const KAFKA_1_0: ApiLimits = &[
     (DescribeGroups, 1), (ApiVersions, 1), (OffsetForLeaderEpoch, 0), (DescribeConfigs, 0),
 ];
 
-/// The first with leader epochs for consumers.
+/// The first whose fetches can carry a leader epoch.
 #[rustfmt::skip]
 const KAFKA_2_1: ApiLimits = &[
     (Produce, 7), (Fetch, 10), (ListOffsets, 4), (Metadata, 7), (OffsetCommit, 6), (OffsetFetch, 5),
@@ -57,8 +57,8 @@ fn check_every_command(limits: ApiLimits) {
     let world = World::new(Version::V3);
     let brokers = old_broker(&world, limits);
     let app = world.app.set("kafka-brokers", &brokers);
-    world.publish(&[users(0..10), vec![invalid(Source::Company, 1)]].concat());
-    assert_eq!(world.kcat.with(&["-b", &brokers]).consume(&world.users).len(), 10);
+    world.publish(&[vec![invalid(Source::User, 1)], users(0..10)].concat());
+    assert_eq!(world.kcat.with(&["-b", &brokers]).consume(&world.users).len(), 11);
     app.exec(&["check"]).succeeded();
 
     let mut worker = app.spawn();

@@ -107,7 +107,9 @@ impl<'a> Scene<'a> {
         let version = round as i64 + 1;
         let agent = |id, version| user(id, version).agency(1 + (id + round) % 6);
         let mut events: Vec<Event> = (1..=12).map(|id| agent(id, version)).collect();
-        events.extend([events[0].clone(), user(2, 1), invalid(Source::User, round)]);
+        events.extend([events[0].clone(), user(2, 1)]);
+        // A newcomer's, and corrected at once, so that `verify` finds no drift.
+        events.push(invalid(Source::User, 100 * round));
         events.extend((0..4).map(|newcomer| agent(100 * round + newcomer, 1)));
         events.extend((1..=6).map(|id| company(id, version, &format!("Agency {id} v{version}"))));
         events.push(invalid(Source::Company, round));

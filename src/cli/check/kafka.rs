@@ -89,7 +89,7 @@ fn dead_letters(cluster: &Cluster, name: &str) -> anyhow::Result<Finding> {
     );
     ensure!(
         cluster.is_compacted(name)? != Some(true),
-        "{name} is compacted, which keeps only one letter for each key; set its cleanup.policy to delete"
+        Error::CompactedDeadLetters(name.to_owned())
     );
     match may_write {
         Some(_) => passed(format!("{name} is writable")),

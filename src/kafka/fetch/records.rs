@@ -6,6 +6,7 @@ use std::ops::Range;
 use chrono::DateTime;
 
 use super::codec::{Input, malformed};
+use crate::kafka::buffer;
 use crate::record::{Header, MAX_VALUE_BYTES, Record, Value};
 
 /// For a record's key and headers together.
@@ -101,9 +102,7 @@ fn field(input: &mut io::Take<impl BufRead>, max_bytes: usize) -> io::Result<Fie
         io::copy(&mut input.take(length), &mut io::sink())?;
         return Ok(Field::Skipped);
     }
-    let mut bytes = vec![0; length as usize];
-    input.read_exact(&mut bytes)?;
-    Ok(Field::Held(Some(bytes)))
+    Ok(Field::Held(Some(buffer::read_exactly(input, length as usize)?)))
 }
 
 /// Zigzag, seven bits to a byte.

@@ -74,6 +74,10 @@ impl Coordinator {
 
 impl fmt::Display for GroupMember {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Under the classic protocol a member's id begins with its client id.
+        if !self.id.starts_with(&self.client_id) {
+            write!(f, "{}-", self.client_id)?;
+        }
         write!(f, "{}@{}", self.id, self.host.trim_start_matches('/'))
     }
 }

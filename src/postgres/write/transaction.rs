@@ -151,7 +151,6 @@ impl Database {
              {take_lock}
              SET LOCAL lock_timeout = {row_lock};
              SET LOCAL statement_timeout = {statement};
-             SET LOCAL plan_cache_mode = force_custom_plan;
              SET LOCAL enable_seqscan = off;
              SET LOCAL jit = off"
         )
