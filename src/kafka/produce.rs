@@ -15,7 +15,7 @@ use super::{Cluster, Error};
 const ALL_IN_SYNC_REPLICAS: i16 = -1;
 
 pub struct Message {
-    pub key: Option<Bytes>,
+    pub key: Bytes,
     pub value: Bytes,
 }
 
@@ -75,7 +75,7 @@ fn encode(messages: &[Message]) -> anyhow::Result<Bytes> {
         // The encoder starts a new batch wherever the sequence does not rise with the offset.
         sequence: index - 1,
         timestamp,
-        key: message.key.clone(),
+        key: Some(message.key.clone()),
         value: Some(message.value.clone()),
         headers: Default::default(),
     };

@@ -28,7 +28,7 @@ pub fn send(
         Producer::open(&worker.cluster, &worker.settings.topics.dlq_topic, from.index)?;
     let message = |reject: &Reject, original| {
         let letter = reject.letter(from, Utc::now(), original);
-        Message { key: Some(letter.kafka_key().into()), value: letter.to_json().into() }
+        Message { key: letter.kafka_key().into(), value: letter.to_json().into() }
     };
     let original = worker.settings.run.dlq_original;
     let mut at_once = unsent.len();

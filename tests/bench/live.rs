@@ -45,6 +45,8 @@ pub struct Stream {
     pub round_trip: Option<Duration>,
     /// The large agency is renamed halfway through the timed part, as one more change.
     pub renames: bool,
+    /// From before the warm-up, renames of the large agency and of others wait for a locked row each.
+    pub has_locks: bool,
 }
 
 struct Change<'a> {
@@ -68,7 +70,14 @@ pub fn idle(replica: &Replica) -> Sample {
 impl Stream {
     pub fn busy(fetcher: Fetcher) -> Stream {
         let (rate, user_partitions) = (BUSY_RATE, PARTITIONS);
-        Stream { fetcher, rate, user_partitions, round_trip: None, renames: false }
+        Stream {
+            fetcher,
+            rate,
+            user_partitions,
+            round_trip: None,
+            renames: false,
+            has_locks: false,
+        }
     }
 
     pub fn measure(self, replica: &Replica, is_broker_warm: bool) -> Sample {
@@ -81,7 +90,11 @@ impl Stream {
 
         let app = self.fetcher.select(&stack.app(&self.route(replica), &users, &companies));
         let mut worker = settled(&app, &users, &companies);
+        let _holder = self.has_locks.then(|| block_renames(replica, &companies));
         let sample = self.time(replica, &worker, &changes);
+        let failures = worker.logged("failed");
+        assert_eq!(failures.iter().find(|line| line["topic"] != companies.name), None);
+        assert_eq!(failures.is_empty(), !self.has_locks);
         self.fetcher.check(&worker, &users);
         worker.stop();
 
@@ -177,6 +190,23 @@ impl Stream {
             producer.send_all(&records).unwrap();
         }
     }
+}
+
+/// Locks the last agent of each of 8 agencies, and renames them. Returns the session with the locks.
+fn block_renames(replica: &Replica, companies: &Topic) -> postgres::Client {
+    const LOCK: &str = "SELECT FROM wallet.user_display_replicas WHERE user_id = $1 FOR UPDATE";
+    let (workload, mut holder) = (&replica.backlog.workload, replica.own.database.connect());
+    let mut producer = Producer::from_hosts(vec![replica.stack.kafka.brokers()]).create().unwrap();
+    holder.batch_execute("BEGIN").unwrap();
+    for agency in LARGE_AGENCY..LARGE_AGENCY + 8 {
+        let agent = workload.users.iter().rfind(|user| user.agency == Some(agency)).unwrap();
+        holder.execute(LOCK, &[&agent.id]).unwrap();
+        let event = workload.company_event(agency, VERSION);
+        producer
+            .send(&Record::from_key_value(&companies.name, event.key.to_string(), &*event.value))
+            .unwrap();
+    }
+    holder
 }
 
 fn settled(app: &App, users: &Topic, companies: &Topic) -> Worker {

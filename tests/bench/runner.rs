@@ -50,6 +50,7 @@ impl<'a> Runner<'a> {
             Scenario::KafkaLive => self.stream(Stream::busy(Kafka)),
             Scenario::WireLive => self.stream(Stream::busy(Wire)),
             Scenario::LiveRename => self.stream(Stream { renames: true, ..Stream::busy(Wire) }),
+            Scenario::LiveLocked => self.stream(Stream { has_locks: true, ..Stream::busy(Wire) }),
             Scenario::Distant => self.stream(Stream {
                 rate: 100,
                 user_partitions: 32,

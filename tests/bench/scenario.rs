@@ -43,6 +43,8 @@ pub enum Scenario {
     WireLive,
     /// 1,000 updates a second while the large agency is renamed, wire fetcher
     LiveRename,
+    /// 1,000 updates a second while 8 renames wait for locked rows, wire fetcher
+    LiveLocked,
     /// 100 updates a second on 32 partitions with PostgreSQL 20 ms away, wire fetcher
     Distant,
     /// Records of 7 MB on 32 partitions
@@ -80,7 +82,7 @@ impl Scenario {
             Floor | KafkaFirst | WireFirst | Peer | Apply | Import | Verify | ResyncTruncated
             | UpdateFloor | WireUpdates | KafkaLive | WireLive | Distant => Schedule::EveryRound,
             Kafka4First | ResyncClean | KafkaUpdates | KafkaDuplicates | WireDuplicates | Idle
-            | LiveRename | Large | Tenth | Wide | BatchOfOne => Schedule::FirstRound,
+            | LiveRename | LiveLocked | Large | Tenth | Wide | BatchOfOne => Schedule::FirstRound,
             Tenfold | TenfoldVerify => Schedule::OnceIfNamed,
         }
     }
