@@ -147,7 +147,7 @@ impl Stream {
         if let Some(round_trip) = self.round_trip {
             port = delay::proxy(port, round_trip);
         }
-        Database { url: format!("postgres://postgres@127.0.0.1:{port}/{name}"), name }
+        Database::new(&name, format!("postgres://postgres@127.0.0.1:{port}/{name}"))
     }
 
     /// The processor times are of the timed part, less what the watcher costs PostgreSQL.

@@ -99,6 +99,7 @@ impl Stack {
     /// Nobody may be connected to the original.
     pub fn copy_of(&self, original: &Database) -> OwnDatabase {
         let (server, name) = (self.postgres.open("postgres"), self.new_name("copy"));
+        original.disconnect();
         server.execute(&format!("CREATE DATABASE {name} TEMPLATE {}", original.name));
         server.execute("CHECKPOINT");
         OwnDatabase { database: self.postgres.open(&name), server }

@@ -20,7 +20,10 @@ struct Machine {
 impl Machine {
     fn with_the_package() -> Machine {
         let scratch = Scratch::create();
-        let deb = stdout_of(command("scripts/package").arg(BINARY).arg(scratch.path()));
+        let mut package = command("scripts/package");
+        // A debug binary is large, and slow to compress well.
+        package.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
+        let deb = stdout_of(package.arg(BINARY).arg(scratch.path()));
         let machine = Machine { deb: deb.trim().into(), scratch };
         fs::create_dir_all(machine.path("var/lib/dpkg/updates")).unwrap();
         machine.dpkg(&["--install", &machine.deb]);

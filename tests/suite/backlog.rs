@@ -8,13 +8,21 @@ use crate::support::model::{CompanyNames, Model};
 use crate::support::postgres::{Postgres, row};
 use crate::support::world::World;
 
-on_both_brokers! {
-    a_hundred_thousand_users_and_two_thousand_companies_drain_with_every_agent_named,
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_hundred_thousand_users_and_two_thousand_companies_drain_with_every_agent_named() {
+    check_first_load(Version::V3);
 }
 
-fn a_hundred_thousand_users_and_two_thousand_companies_drain_with_every_agent_named(
-    version: Version,
-) {
+mod slow {
+    #[test]
+    #[ignore = "needs Kafka: run scripts/test --all"]
+    fn a_hundred_thousand_users_drain_on_kafka_4() {
+        super::check_first_load(super::Version::V4);
+    }
+}
+
+fn check_first_load(version: Version) {
     let mut rng = fastrand::Rng::with_seed(7);
     let agencies: Vec<Id> = (0..2_000).map(|_| rng.u128(1..)).collect();
     let mut events: Vec<Event> =

@@ -6,8 +6,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use postgres::types::FromSqlOwned;
 use postgres::{Client, NoTls};
@@ -176,7 +176,7 @@ impl Postgres {
     }
 
     pub fn open(&self, name: &str) -> Database {
-        Database { name: name.to_owned(), url: self.url(name) }
+        Database::new(name, self.url(name))
     }
 
     /// One of PostgreSQL's programs, such as `pg_dump`, run as the server's owner in its home.
@@ -219,11 +219,13 @@ fn programs() -> PathBuf {
     initdb.expect("initdb not found: install PostgreSQL's server").with_file_name("")
 }
 
-/// Connects anew for each call, so it outlives restarts of its server.
+/// It outlives restarts of its server.
 #[derive(Clone)]
 pub struct Database {
     pub name: String,
     pub url: String,
+    /// Kept for queries, since tests poll, and a new session costs far more than a query.
+    reader: Arc<Mutex<Option<Client>>>,
 }
 
 /// A row of the replica, without its two times.
@@ -238,6 +240,14 @@ pub struct Row {
 }
 
 impl Database {
+    pub fn new(name: &str, url: String) -> Database {
+        Database { name: name.to_owned(), url, reader: Arc::default() }
+    }
+
+    pub fn disconnect(&self) {
+        self.reader.lock().unwrap().take();
+    }
+
     pub fn connect(&self) -> Client {
         Client::connect(&self.url, NoTls).unwrap()
     }
@@ -249,12 +259,26 @@ impl Database {
 
     #[track_caller]
     pub fn value<T: FromSqlOwned>(&self, query: &str) -> T {
-        self.connect().query_one(query, &[]).unwrap().get(0)
+        let rows = self.query(query);
+        assert_eq!(rows.len(), 1, "{query}");
+        rows[0].get(0)
     }
 
     #[track_caller]
     pub fn column<T: FromSqlOwned>(&self, query: &str) -> Vec<T> {
-        self.connect().query(query, &[]).unwrap().iter().map(|row| row.get(0)).collect()
+        self.query(query).iter().map(|row| row.get(0)).collect()
+    }
+
+    #[track_caller]
+    fn query(&self, query: &str) -> Vec<postgres::Row> {
+        let kept = self.reader.lock().unwrap().take();
+        let answer = |mut client: Client| client.query(query, &[]).map(|rows| (rows, client));
+        let (rows, client) = match kept.map(answer) {
+            Some(Ok(answered)) => answered,
+            _ => answer(self.connect()).unwrap(),
+        };
+        *self.reader.lock().unwrap() = Some(client);
+        rows
     }
 
     /// Every table and its contents, as `pg_dump` prints them.

@@ -38,7 +38,8 @@ impl App {
     }
 
     pub fn on(database: &Database) -> App {
-        App::new().set("database-url", &database.url)
+        // Loading the system's root certificates would take most of a short command's time.
+        App::new().set("database-url", &database.url).env("SSL_CERT_FILE", "/dev/null")
     }
 
     /// A copy that runs another binary, such as an earlier release, with the same settings.
