@@ -9,7 +9,7 @@ use crate::replica::{Event, Outcome, Rules, Snapshot};
 /// A transaction that takes longer than this is not followed by a larger one.
 const QUICK: Duration = Duration::from_millis(500);
 
-/// Renaming this many agents holds the writers' lock for about a tenth of a second.
+/// Renaming this many agents holds the writers' lock for up to a quarter of a second.
 const MAX_RENAMED_ROWS: i64 = 4_000;
 
 pub struct Splitter {
