@@ -118,7 +118,8 @@ impl<'a> Json<'a> {
 
 /// serde_json does not limit the depth of what it skips.
 fn is_too_deep(text: &str) -> bool {
-    if memchr::memchr2_iter(b'{', b'[', text.as_bytes()).nth(MAX_DEPTH).is_none() {
+    let count = |bracket| memchr::memchr_iter(bracket, text.as_bytes()).count();
+    if count(b'{') + count(b'[') <= MAX_DEPTH {
         return false;
     }
     let (mut depth, mut in_string) = (0usize, false);

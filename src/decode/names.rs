@@ -33,19 +33,10 @@ impl FullName<'_> {
         let parts = [&self.last, &self.first, &self.middle];
         let [last, first, middle] = parts.map(|part| single_spaced(part));
         let first = cut(&first, "Name.FirstName", FIRST_NAME_CHARS, alterations).trim_end();
-        let parts = [&last, first, &middle].into_iter().filter(|part| !part.is_empty());
-        // Exactly the size that it ends with, so that boxing it copies nothing.
-        let size = parts.clone().map(|part| part.len() + 1).sum::<usize>().saturating_sub(1);
-        let mut whole = String::with_capacity(size);
-        for part in parts {
-            if !whole.is_empty() {
-                whole.push(' ');
-            }
-            whole.push_str(part);
-        }
-        whole
-            .truncate(cut(&whole, "DisplayName", DISPLAY_NAME_CHARS, alterations).trim_end().len());
-        DisplayName::new(whole)
+        let mut parts = vec![&last, first, &middle];
+        parts.retain(|part| !part.is_empty());
+        let whole = parts.join(" ");
+        DisplayName::new(cut(&whole, "DisplayName", DISPLAY_NAME_CHARS, alterations).trim_end())
     }
 }
 
@@ -88,10 +79,7 @@ fn single_spaced(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_whitespace) {
         return Cow::Borrowed(text);
     }
-    let mut spaced = String::with_capacity(text.len() + 1);
-    text.split_whitespace().for_each(|word| spaced.extend([word, " "]));
-    spaced.pop();
-    Cow::Owned(spaced)
+    Cow::Owned(text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 fn cut<'a>(

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-const LARGE_BYTES: usize = 128 << 10;
+pub const LARGE_BYTES: usize = 128 << 10;
 
 /// glibc keeps a freed block of up to 32 MiB for the thread that allocated it, so every partition's
 /// thread would hold on to its largest reply. A block above that size is mapped by itself, and

@@ -4,11 +4,11 @@ use std::fmt;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum FetcherSetting {
-    /// The `kafka` crate wherever it reads correctly, else wire
+    /// The `kafka` crate wherever it reads correctly, else wire.
     Auto,
-    /// The `kafka` crate, pausing a partition that it cannot read
+    /// The `kafka` crate, pausing a partition that it cannot read.
     Kafka,
-    /// The built-in client, which reads everything
+    /// The built-in client, which reads everything.
     Wire,
 }
 

@@ -3,8 +3,10 @@
 //! The crate has no connect timeout and waits two minutes for a reply, so it runs on a thread of
 //! its own that can be left behind.
 
+use std::ops::Range;
 use std::time::Duration;
 
+use ::kafka::client::fetch::{Data, Response};
 use ::kafka::client::{FetchPartition, KafkaClient, SecurityConfig};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
@@ -27,8 +29,9 @@ struct Request {
 }
 
 pub struct CrateReply {
-    /// Their offsets run without a gap from the one asked for. They have no headers or times.
-    pub records: Vec<Record>,
+    responses: Vec<Response>,
+    /// Of its records, which run without a gap from the one asked for.
+    pub offsets: Range<i64>,
     pub high_watermark: i64,
 }
 
@@ -71,28 +74,37 @@ fn fetch(
         client.load_metadata_all().map_err(failed)?;
     }
     let wanted = FetchPartition::new(&partition.topic, partition.index, request.offset);
-    let replies =
+    let responses =
         client.fetch_messages(&[wanted.with_max_bytes(request.max_bytes)]).map_err(failed)?;
-    let mut found =
-        replies.iter().flat_map(|reply| reply.topics()).flat_map(|topic| topic.partitions());
-    // A broker that throttles answers with no partition at all.
-    let data = found.next().ok_or(FallbackReason::Throttled)?.data().map_err(failed)?;
-
-    let high_watermark = data.highwatermark_offset();
-    if data.messages().is_empty() && request.offset < high_watermark {
+    let data = data(&responses)?;
+    let (messages, high_watermark) = (data.messages(), data.highwatermark_offset());
+    if messages.is_empty() && request.offset < high_watermark {
         return Err(FallbackReason::Skipped(request.offset));
     }
-    let present = |bytes: &[u8]| (!bytes.is_empty()).then(|| bytes.to_vec());
-    let mut records = Vec::with_capacity(data.messages().len());
-    for (offset, message) in (request.offset..).zip(data.messages()) {
-        // A gap is a transaction's marker, compaction, or a record that the crate dropped.
-        if message.offset != offset {
-            return Err(FallbackReason::Skipped(offset));
-        }
-        let (key, value) = (present(message.key), present(message.value).into());
-        records.push(Record { offset, key, value, ..Record::default() });
+    let offsets = request.offset..request.offset + messages.len() as i64;
+    // A gap is a transaction's marker, compaction, or a record that the crate dropped.
+    match offsets.clone().zip(messages).find(|(offset, message)| message.offset != *offset) {
+        Some((offset, _)) => Err(FallbackReason::Skipped(offset)),
+        None => Ok(CrateReply { responses, offsets, high_watermark }),
     }
-    Ok(CrateReply { records, high_watermark })
+}
+
+impl CrateReply {
+    /// They have no headers or times. Each is copied out of the reply only when it is asked for.
+    pub fn into_records(self) -> impl Iterator<Item = Record> {
+        let present = |bytes: &[u8]| (!bytes.is_empty()).then(|| bytes.to_vec());
+        (0..).map_while(move |index| {
+            let message = data(&self.responses).ok()?.messages().get(index)?;
+            let (key, value) = (present(message.key), present(message.value).into());
+            Some(Record { offset: message.offset, key, value, ..Record::default() })
+        })
+    }
+}
+
+fn data(responses: &[Response]) -> Result<&Data<'_>, FallbackReason> {
+    let mut partitions = responses.iter().flat_map(Response::topics).flat_map(|it| it.partitions());
+    // A broker that throttles answers with no partition at all.
+    partitions.next().ok_or(FallbackReason::Throttled)?.data().map_err(failed)
 }
 
 fn failed(cause: impl ToString) -> FallbackReason {

@@ -102,7 +102,16 @@ fn field(input: &mut io::Take<impl BufRead>, max_bytes: usize) -> io::Result<Fie
         io::copy(&mut input.take(length), &mut io::sink())?;
         return Ok(Field::Skipped);
     }
-    Ok(Field::Held(Some(buffer::read_exactly(input, length as usize)?)))
+    let length = length as usize;
+    let bytes = match input.fill_buf()?.get(..length).filter(|_| length < buffer::LARGE_BYTES) {
+        Some(buffered) => {
+            let bytes = buffered.to_vec();
+            input.consume(length);
+            bytes
+        }
+        None => buffer::read_exactly(input, length)?,
+    };
+    Ok(Field::Held(Some(bytes)))
 }
 
 /// Zigzag, seven bits to a byte.

@@ -110,9 +110,8 @@ impl Route {
                     }
                     let reason = match fetcher.fetch(offset, max_bytes) {
                         Ok(reply) => {
-                            *is_behind =
-                                offset + (reply.records.len() as i64) < reply.high_watermark;
-                            match cross_check(leader, offset, reply, checked_at)? {
+                            *is_behind = reply.offsets.end < reply.high_watermark;
+                            match cross_check(leader, reply, checked_at)? {
                                 Ok(fetch) => return Ok(Some(fetch)),
                                 Err(reason) => reason,
                             }
@@ -143,17 +142,16 @@ impl Route {
 /// a gap, inside it, or reaches past that record, where the broker reports it as open or aborted.
 fn cross_check(
     leader: &mut Leader,
-    offset: i64,
     reply: CrateReply,
     checked_at: &mut Instant,
 ) -> Result<Result<Fetch, FallbackReason>, Error> {
-    let CrateReply { records, high_watermark: high } = reply;
-    let Some(last) = records.last().map(|record| record.offset) else {
+    let Some(last) = reply.offsets.clone().next_back() else {
         if checked_at.elapsed() > QUIET_CHECK_INTERVAL {
-            leader.peek(offset, &mut |_| ())?;
+            leader.peek(reply.offsets.start, &mut |_| ())?;
             *checked_at = Instant::now();
         }
-        let watermarks = Watermarks { last_stable: high, high };
+        let watermarks =
+            Watermarks { last_stable: reply.high_watermark, high: reply.high_watermark };
         return Ok(Ok(Fetch { entries: Box::new(iter::empty()), watermarks }));
     };
     let Some(check) = leader.peek(last, &mut |_| ())? else {
@@ -168,6 +166,6 @@ fn cross_check(
         return Ok(Err(reason));
     }
     // A log that has the last record's epoch has all the records before it too.
-    let entries = iter::once(Entry::Epoch(epoch)).chain(records.into_iter().map(Entry::Record));
+    let entries = iter::once(Entry::Epoch(epoch)).chain(reply.into_records().map(Entry::Record));
     Ok(Ok(Fetch { entries: Box::new(entries.map(Ok)), watermarks: check.watermarks }))
 }
