@@ -82,6 +82,10 @@ impl Topics {
         }
     }
 
+    pub fn consumed(&self) -> Vec<String> {
+        vec![self.users_topic.clone(), self.companies_topic.clone()]
+    }
+
     pub fn source_of(&self, topic: &str) -> Option<Source> {
         Source::BOTH.into_iter().find(|source| self.name(*source) == topic)
     }

@@ -1,7 +1,7 @@
 //! Everything that knows SQL. It knows nothing of Kafka.
 //!
-//! Invariant: every write to the replica or to a position goes through [`Database::write`], which
-//! holds the writers' lock, and reads what it depends on under that lock.
+//! Invariant: every write to the replica or to a position holds the writers' lock, and reads what it
+//! depends on under that lock.
 
 mod connect;
 mod error;

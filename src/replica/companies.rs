@@ -1,6 +1,7 @@
 //! What a run of company snapshots does to the agents' rows (INV-WLT-UDR-2).
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use super::{CompanyId, CompanyName, CompanySnapshot, Outcome, Rules, Version};
 
@@ -28,7 +29,7 @@ pub struct Plan {
 
 /// A company's newest name, to be remembered.
 pub struct Write {
-    pub name: String,
+    pub name: Arc<str>,
     pub version: Version,
     /// Whether some agent's row needs it too.
     pub rename_agents: bool,
@@ -50,7 +51,7 @@ pub fn plan(
             {
                 (name, guard)
             }
-            _ => (snapshot.name.clone(), snapshot.version),
+            _ => (snapshot.name.as_str().into(), snapshot.version),
         };
         company.newest = Some(CompanyName { name: name.clone(), guard: Some(version) });
 
@@ -92,7 +93,7 @@ mod tests {
         let stored = HashMap::from([(id, Stored { newest, agents })]);
         let plan =
             plan(&Vec::from_iter(&snapshots), stored, Rules::Consume(CompanyNames::Siblings));
-        (plan.outcomes, plan.writes[&id].name.clone(), plan.writes[&id].rename_agents)
+        (plan.outcomes, plan.writes[&id].name.to_string(), plan.writes[&id].rename_agents)
     }
 
     #[test]

@@ -38,9 +38,9 @@ pub enum Rules {
 /// Where a joining agent's company name comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompanyNames {
-    /// From the company's other rows only, as the spec says
+    /// From the company's other rows only, as the spec says.
     Siblings,
-    /// Also from the last company event seen, even if the company had no agents then
+    /// Also from the last company event seen, even if the company had no agents then.
     Remember,
 }
 

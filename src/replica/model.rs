@@ -1,6 +1,7 @@
 //! Snapshots as identity publishes them and rows as the wallet stores them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::Serialize;
 use uuid::Uuid;
@@ -47,7 +48,7 @@ pub struct Row {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Company {
     pub id: Option<CompanyId>,
-    pub name: Option<String>,
+    pub name: Option<Arc<str>>,
     pub guard: Option<Version>,
 }
 
@@ -55,7 +56,7 @@ pub struct Company {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CompanyName {
     pub guard: Option<Version>,
-    pub name: String,
+    pub name: Arc<str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -73,7 +74,7 @@ pub struct MessageId(pub String);
 
 /// A person's name. It formats as initials; only [`DisplayName::reveal`] gives the whole.
 #[derive(Clone, PartialEq)]
-pub struct DisplayName(Box<str>);
+pub struct DisplayName(Arc<str>);
 
 impl Snapshot {
     pub fn source(&self) -> Source {
@@ -120,7 +121,7 @@ impl CompanyName {
 }
 
 impl DisplayName {
-    pub fn new(name: impl Into<Box<str>>) -> DisplayName {
+    pub fn new(name: impl Into<Arc<str>>) -> DisplayName {
         DisplayName(name.into())
     }
 

@@ -38,7 +38,7 @@ impl<'a> Group<'a> {
         let cluster = worker.cluster.with_timeout(worker.cluster.timeout.min(session / 3));
         Group {
             worker,
-            member: Member::new(cluster, name, worker.topics(), session),
+            member: Member::new(cluster, name, worker.settings.topics.consumed(), session),
             reviewed_at: Instant::now(),
         }
     }
@@ -74,7 +74,7 @@ impl<'a> Group<'a> {
     fn join(&mut self) -> Result<GroupOutcome<Assignment>, Failure> {
         // Joining the group of the consumer that we replace would commit its offsets for it.
         let members = self.review()?;
-        if !members.is_empty() && self.worker.database.stored_positions()?.is_empty() {
+        if !members.is_empty() && self.worker.database.positions()?.is_empty() {
             let group = self.worker.settings.kafka.group.clone();
             return Err(kafka::Error::ForeignMembers { group, members }.into());
         }

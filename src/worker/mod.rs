@@ -38,7 +38,6 @@ use self::writers::Writers;
 use crate::config::Settings;
 use crate::kafka::{self, Cluster};
 use crate::postgres::Database;
-use crate::record::Source;
 use crate::telemetry::{Metrics, Reporter, Watchdog};
 use crate::threads::{self, Latch, Signal};
 
@@ -108,12 +107,6 @@ fn spawn_background(name: &str, work: Background, worker: &Arc<Worker>, stop: &S
         let retrier = Retrier::new(&worker, worker.log.clone(), LastError::default(), stop);
         let Err(Stopped) = work(&worker, &retrier);
     });
-}
-
-impl Worker {
-    fn topics(&self) -> Vec<String> {
-        Source::BOTH.map(|source| self.settings.topics.name(source).to_owned()).to_vec()
-    }
 }
 
 impl Running {

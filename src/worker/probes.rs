@@ -11,7 +11,8 @@ const LEADER_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Lets the readers notice a leader that has been replaced without knowing it.
 pub fn watch_leaders(worker: &Worker, retrier: &Retrier) -> Result<Infallible, Stopped> {
-    let (mut watch, topics) = (LeaderWatch::new(worker.cluster.clone()), worker.topics());
+    let (mut watch, topics) =
+        (LeaderWatch::new(worker.cluster.clone()), worker.settings.topics.consumed());
     loop {
         retrier.sleep(LEADER_INTERVAL)?;
         watch.refresh(&topics);

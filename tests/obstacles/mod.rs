@@ -1,5 +1,6 @@
 //! What the wallet's people do to their table: locks, triggers, constraints and migrations.
 
+mod cached_plans;
 mod causes;
 mod hangup;
 mod locked_rows;

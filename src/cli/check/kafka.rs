@@ -104,12 +104,11 @@ fn group(settings: &Settings, cluster: &Cluster, database: &Database) -> anyhow:
     let group = &settings.kafka.group;
     let members = Coordinator::ask(cluster, group, Coordinator::foreign_members)?;
     // A database that cannot be asked, as before `migrate`, has no positions to show.
-    if !members.is_empty() && !database.stored_positions().is_ok_and(|it| !it.is_empty()) {
+    if !members.is_empty() && !database.positions().is_ok_and(|it| !it.is_empty()) {
         bail!(Error::ForeignMembers { group: group.clone(), members });
     }
-    let topics = Source::BOTH.map(|source| settings.topics.name(source).to_owned());
     Coordinator::ask(cluster, group, |it| {
-        it.check_join(&topics, settings.run.kafka_session_timeout)
+        it.check_join(&settings.topics.consumed(), settings.run.kafka_session_timeout)
     })?;
     ensure!(
         members.is_empty(),

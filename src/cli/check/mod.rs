@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use super::output::Format;
+use super::output::{Format, exit_status};
 use crate::config::{Settings, otel};
 
 #[derive(clap::Args)]
@@ -61,7 +61,7 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
     report.check_postgres(&database);
     report.check_kafka(settings, &cluster, &database);
     args.format.print(&report)?;
-    Ok(ExitCode::from(u8::from(!report.ok)))
+    Ok(exit_status(!report.ok))
 }
 
 impl Report {

@@ -141,7 +141,7 @@ impl ShownRow {
             display_name: row.display_name.to_string(),
             identity_user_version: row.guard,
             company_id: row.company.id,
-            company_name: row.company.name.clone(),
+            company_name: row.company.name.as_deref().map(String::from),
             identity_company_version: row.company.guard,
             updated_at: *updated_at,
         })

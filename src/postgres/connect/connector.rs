@@ -9,6 +9,7 @@ use r2d2::ManageConnection;
 use r2d2_postgres::PostgresConnectionManager;
 
 use super::server::Server;
+use super::session::Session;
 use super::target::{Target, Wanted};
 use super::timeout_proxy::{State, TimeoutProxy};
 use crate::postgres::error::describe;
@@ -25,13 +26,18 @@ pub struct Connector {
 }
 
 pub(super) struct Connection {
-    pub client: Client,
+    pub session: Session,
     pub proxy: TimeoutProxy,
 }
 
-struct Session {
+/// What the server says of itself once we are logged in.
+#[derive(Default)]
+struct ServerInfo {
     is_standby: bool,
     is_read_only: bool,
+    has_plan_cache_mode: bool,
+    /// As [`TimeoutProxy::endpoints`] has them, if nothing stands between the two.
+    endpoints: Option<String>,
 }
 
 /// How well a server matches `target_session_attrs`.
@@ -67,7 +73,7 @@ impl Connector {
         for server in &target.servers {
             let cause = match open(&target, &tls, server, timeout) {
                 Err(cause) => cause,
-                Ok((connection, session)) => match session.suitability(target.wanted) {
+                Ok((connection, info)) => match info.suitability(target.wanted) {
                     Suitability::Preferred => return Ok(connection),
                     Suitability::Fallback => {
                         fallback.get_or_insert(connection);
@@ -93,32 +99,42 @@ fn open(
     tls: &MakeTlsConnector,
     server: &Server,
     timeout: Duration,
-) -> Result<(Connection, Session), String> {
+) -> Result<(Connection, ServerInfo), String> {
     let log_in = |config| {
         let mut client = PostgresConnectionManager::new(config, tls.clone()).connect()?;
-        let session = Session::of(&mut client)?;
-        Ok((client, session))
+        let info = ServerInfo::of(&mut client)?;
+        Ok((client, info))
     };
     let (proxy, outcome) =
         TimeoutProxy::open(server, target, timeout, log_in).map_err(|error| error.to_string())?;
     match (outcome, proxy.state()) {
-        (Ok((client, session)), _) => Ok((Connection { client, proxy }, session)),
+        (Ok((client, info)), _) => {
+            let is_direct = proxy.endpoints.is_some() && proxy.endpoints == info.endpoints;
+            let session = Session::new(client, is_direct && info.has_plan_cache_mode);
+            Ok((Connection { session, proxy }, info))
+        }
         (Err(_), State::CutAfter(silence)) => Err(format!("silent for {} s", silence.as_secs())),
         (Err(error), _) => Err(describe(&error)),
     }
 }
 
-impl Session {
-    fn of(client: &mut Client) -> Result<Session, postgres::Error> {
-        let query = "SELECT pg_is_in_recovery(), current_setting('transaction_read_only')";
-        let mut session = Session { is_standby: false, is_read_only: false };
-        for message in client.simple_query(query)? {
+impl ServerInfo {
+    fn of(client: &mut Client) -> Result<ServerInfo, postgres::Error> {
+        const QUERY: &str = "
+            SELECT pg_is_in_recovery(), current_setting('transaction_read_only'),
+                   current_setting('plan_cache_mode', true),
+                   concat_ws(' ', host(inet_client_addr()), inet_client_port(),
+                                  host(inet_server_addr()), inet_server_port())";
+        let mut info = ServerInfo::default();
+        for message in client.simple_query(QUERY)? {
             if let SimpleQueryMessage::Row(row) = message {
-                session.is_standby = row.try_get(0)? == Some("t");
-                session.is_read_only = row.try_get(1)? == Some("on");
+                info.is_standby = row.try_get(0)? == Some("t");
+                info.is_read_only = row.try_get(1)? == Some("on");
+                info.has_plan_cache_mode = row.try_get(2)?.is_some();
+                info.endpoints = row.try_get(3)?.map(String::from);
             }
         }
-        Ok(session)
+        Ok(info)
     }
 
     fn suitability(&self, wanted: Wanted) -> Suitability {

@@ -8,6 +8,7 @@ mod grammar;
 mod options;
 mod pool;
 mod server;
+mod session;
 mod ssl;
 mod target;
 #[cfg(test)]
@@ -16,4 +17,5 @@ mod timeout_proxy;
 
 pub use connector::Connector;
 pub use pool::Database;
+pub(super) use session::Session;
 pub use target::{Access, Target};

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use postgres::Client;
 use r2d2::{ManageConnection, NopErrorHandler, Pool};
 
 use super::connector::{Connection, Connector};
+use super::session::Session;
 use super::timeout_proxy::State;
 use crate::postgres::error::Error;
 use crate::postgres::write::insert_fast_path::InsertFastPath;
@@ -50,14 +50,14 @@ impl Database {
     }
 
     pub fn ping(&self) -> Result<(), Error> {
-        self.with_client(self.timeout, |client| Ok(client.batch_execute("SELECT")?))
+        self.with_session(self.timeout, |session| Ok(session.client.batch_execute("SELECT")?))
     }
 
     /// Lends `work` a connection, and cuts it if the server is silent for longer than `timeout`.
-    pub(in crate::postgres) fn with_client<T>(
+    pub(in crate::postgres) fn with_session<T>(
         &self,
         timeout: Duration,
-        work: impl FnOnce(&mut Client) -> Result<T, Error>,
+        work: impl FnOnce(&mut Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut slot = self.pool.get().map_err(|error| Error::Connect(error.to_string()))?;
         let connection = match std::mem::replace(&mut *slot, Slot::Spent) {
@@ -67,7 +67,7 @@ impl Database {
         };
         let mut connection = *connection;
         connection.proxy.await_server(timeout + CUT_MARGIN);
-        let result = work(&mut connection.client);
+        let result = work(&mut connection.session);
         if let State::CutAfter(silence) = connection.proxy.state() {
             return result.map_err(|_| Error::Silent(silence.as_secs()));
         }

@@ -24,7 +24,11 @@ use crate::threads::{self, lock};
 /// How often a silent connection's deadline is checked.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-pub struct TimeoutProxy(Arc<Mutex<State>>);
+pub struct TimeoutProxy {
+    state: Arc<Mutex<State>>,
+    /// Over TCP, our address and port and then the server's, with spaces between them.
+    pub endpoints: Option<String>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
@@ -83,9 +87,13 @@ impl TimeoutProxy {
         remote.set_write_timeout(None)?;
         listener.set_read_timeout(Some(timeout))?;
 
-        let proxy = TimeoutProxy(Arc::new(Mutex::new(State::Idle)));
+        let endpoints =
+            Option::zip(remote.local_addr()?.as_socket(), remote.peer_addr()?.as_socket()).map(
+                |(ours, its)| format!("{} {} {} {}", ours.ip(), ours.port(), its.ip(), its.port()),
+            );
+        let proxy = TimeoutProxy { state: Arc::new(Mutex::new(State::Idle)), endpoints };
         proxy.await_server(timeout);
-        let state = Arc::clone(&proxy.0);
+        let state = Arc::clone(&proxy.state);
         threads::spawn("pg-read", move || relay(listener, remote, &state));
         let outcome = log_in(config);
         proxy.set_idle();
@@ -102,12 +110,12 @@ impl TimeoutProxy {
     }
 
     pub fn state(&self) -> State {
-        *lock(&self.0)
+        *lock(&self.state)
     }
 
     /// A closed or cut connection stays so.
     fn set(&self, next: State) {
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.state);
         if matches!(*state, State::Idle | State::Awaited { .. }) {
             *state = next;
         }

@@ -9,6 +9,7 @@ use super::sessions::{self, Tag};
 use super::step::Step;
 use super::wait::Wait;
 use super::{Database, Error, LONGEST_STEP, MIGRATE_LOCK_KEY, Progress};
+use crate::postgres::connect::Session;
 
 const POLL: Duration = Duration::from_millis(20);
 
@@ -113,7 +114,7 @@ impl Database {
     }
 
     fn execute_step(&self, step: Step, tag: &Tag) -> Result<Outcome, Error> {
-        self.with_client(LONGEST_STEP, |client| {
+        self.with_session(LONGEST_STEP, |Session { client, .. }| {
             let Err(error) = client.batch_execute(&tag.mark(&step.sql())) else {
                 return Ok(Outcome::Done);
             };

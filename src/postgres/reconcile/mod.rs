@@ -5,4 +5,4 @@ mod read;
 mod repair;
 
 pub use imports::Imported;
-pub use read::{PAGE_ROWS, StoredPosition};
+pub use read::PAGE_ROWS;

@@ -1,23 +1,14 @@
 //! What a comparison reads. Each page is a transaction, so no snapshot is held for long.
 
-use std::collections::HashMap;
-
 use postgres::types::Type;
 use uuid::Uuid;
 
 use crate::postgres::write::users::{self, COLUMNS};
 use crate::postgres::{Database, Error};
-use crate::record::TopicPartition;
 use crate::replica::audit::{Remembered, StoredRow};
 use crate::replica::{CompanyId, CompanySnapshot, UserId, UserSnapshot, Version};
 
 pub const PAGE_ROWS: usize = 10_000;
-
-pub struct StoredPosition {
-    pub topic_id: Uuid,
-    pub next_offset: i64,
-    pub superseded_offsets: Vec<i64>,
-}
 
 impl Database {
     /// Whether the replica is there without any table of ours, as it is before a cut-over.
@@ -35,22 +26,6 @@ impl Database {
                           coalesce(host(inet_server_addr()), 'localhost'), current_setting('port'),
                           CASE WHEN pg_is_in_recovery() THEN ' (standby)' END)";
         self.unlocked(|client| Ok(client.query_typed_one(LOCATION, &[])?.try_get(0)?))
-    }
-
-    pub fn stored_positions(&self) -> Result<HashMap<TopicPartition, StoredPosition>, Error> {
-        const POSITIONS: &str = "
-            SELECT topic, partition, topic_id, next_offset,
-                   CASE superseded_topic_id WHEN topic_id THEN superseded_offsets ELSE '{}' END
-            FROM wallet.identity_sync_positions";
-        let read = |row: &postgres::Row| {
-            let position = StoredPosition {
-                topic_id: row.try_get(2)?,
-                next_offset: row.try_get(3)?,
-                superseded_offsets: row.try_get(4)?,
-            };
-            Ok((TopicPartition { topic: row.try_get(0)?, index: row.try_get(1)? }, position))
-        };
-        self.unlocked(|client| client.query_typed(POSITIONS, &[])?.iter().map(read).collect())
     }
 
     /// Every remembered name, in key order.
@@ -85,8 +60,13 @@ impl Database {
     }
 
     pub fn company_of(&self, user: UserId) -> Result<Option<CompanyId>, Error> {
-        let rows = self.unlocked(|client| users::read_rows(client, std::iter::once(user)))?;
-        Ok(rows.get(&user).and_then(|row| row.company.id))
+        const COMPANY: &str = "
+            SELECT company_id FROM wallet.user_display_replicas
+            WHERE user_id = $1 AND company_id IS NOT NULL";
+        self.unlocked(|client| {
+            let row = client.query_typed_opt(COMPANY, &[(&user.0, Type::UUID)])?;
+            row.map(|row| Ok(CompanyId(row.try_get(0)?))).transpose()
+        })
     }
 
     /// The next rows in key order. With `only`, just that user's row or that company's agents.

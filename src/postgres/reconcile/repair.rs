@@ -6,6 +6,7 @@ use postgres::Client;
 use postgres::types::Type;
 use uuid::Uuid;
 
+use crate::postgres::connect::Session;
 use crate::postgres::write::transaction::Lock;
 use crate::postgres::{Database, Error};
 use crate::replica::audit::Settlement;
@@ -23,7 +24,7 @@ impl Database {
         let ids: Vec<_> = companies.iter().map(|company| company.id.0).collect();
         let names: Vec<_> = companies.iter().map(|company| company.name.as_str()).collect();
         let versions: Vec<_> = companies.iter().map(|company| company.version.0).collect();
-        self.write(Lock::Exclusive, |client| {
+        self.write(Lock::Exclusive, |Session { client, .. }| {
             client.execute_typed(
                 REMEMBER,
                 &[
@@ -59,7 +60,7 @@ impl Database {
         for place in settlements.iter().flat_map(|settlement| &settlement.overruled) {
             overruled.entry(place.partition).or_default().push(place.offset);
         }
-        self.write(Lock::Exclusive, |client| {
+        self.write(Lock::Exclusive, |Session { client, .. }| {
             for (partition, offsets) in &overruled {
                 let records = [
                     (&topic as _, Type::TEXT),

@@ -3,20 +3,18 @@
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use postgres::Client;
 
 use super::insert_fast_path::InsertFastPath;
-use super::transaction::{Lock, ROW_LOCK_TIMEOUT, Timeouts};
-use super::{Database, Error, Step, companies, inbox, users};
+use super::transaction::{Lock, Options};
+use super::{Database, Error, LARGE_BATCH, Session, Step, companies, inbox, users};
 use crate::record::Source;
 use crate::replica::{self, Event, Outcome, Rules, Snapshot};
 
 /// For a statement that holds up other partitions, and whose batch can be split instead.
 const SHARED_STATEMENT_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// A batch of more users than this waits longer for a lock, since it has more work to lose, and
-/// writers in a first load wait for one another to extend the table.
-const SMALL_BATCH: usize = 100;
+/// A large batch has more work to lose, and writers in a first load wait for one another to extend
+/// the table.
 const LARGE_BATCH_LOCK_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Batch<'a> {
@@ -42,49 +40,44 @@ pub struct Effect {
 
 impl Database {
     pub fn apply(&self, batch: &Batch<'_>) -> Result<Applied, Error> {
-        // A repair changes rows without moving their guards, so no other writer could detect it.
-        let is_exclusive = batch.has_renames() || batch.rules == Rules::Repair;
-        let lock = if is_exclusive { Lock::Exclusive } else { Lock::Shared };
-        let result = self.write_within(lock, batch.timeouts(self.timeout), |client| {
-            apply(client, batch, &self.fast_path).inspect_err(|_| self.fast_path.forget())
+        let result = self.retrying_conflicts(self.options_for(batch), |session| {
+            apply(session, batch, &self.fast_path).inspect_err(|_| self.fast_path.forget())
         });
         if matches!(result, Err(Error::LockTimeout(_))) && batch.events.len() <= 1 {
             self.evict_frozen_lock_holders();
         }
         result
     }
-}
 
-impl Batch<'_> {
-    fn has_renames(&self) -> bool {
-        self.events.iter().any(|event| event.snapshot.source() == Source::Company)
-    }
+    fn options_for(&self, batch: &Batch<'_>) -> Options {
+        let size = batch.events.len();
+        let has_renames = batch.events.iter().any(|it| it.snapshot.source() == Source::Company);
+        // A repair changes rows without moving their guards, so no other writer could detect it.
+        let is_exclusive = has_renames || batch.rules == Rules::Repair;
+        let mut options =
+            self.options(Some(if is_exclusive { Lock::Exclusive } else { Lock::Shared }));
 
-    /// Only a batch that cannot be split gets the whole timeout.
-    fn timeouts(&self, timeout: Duration) -> Timeouts {
-        let (size, has_renames) = (self.events.len(), self.has_renames());
-        let statement = if self.steps.len() > 1 || (has_renames && size > 1) {
-            SHARED_STATEMENT_TIMEOUT
+        // Only a batch that cannot be split gets the whole timeout.
+        if batch.steps.len() > 1 || (has_renames && size > 1) {
+            options.statement_timeout = SHARED_STATEMENT_TIMEOUT;
         } else if size > 1 {
-            timeout / 6
-        } else {
-            timeout
-        };
-        let is_large = size > SMALL_BATCH && !has_renames;
-        Timeouts {
-            statement,
-            row_lock: if is_large { LARGE_BATCH_LOCK_TIMEOUT } else { ROW_LOCK_TIMEOUT },
+            options.statement_timeout /= 6;
         }
+        if size >= LARGE_BATCH && !has_renames {
+            options.row_lock_timeout = LARGE_BATCH_LOCK_TIMEOUT;
+        }
+        options.caches_plans = size < LARGE_BATCH && !has_renames;
+        options
     }
 }
 
 fn apply(
-    client: &mut Client,
+    session: &mut Session,
     batch: &Batch<'_>,
     fast_path: &InsertFastPath,
 ) -> Result<Applied, Error> {
     let ids = replica::inbox::ids(&batch.events);
-    let processed = inbox::advance_and_enter(client, &batch.steps, &ids, &fast_path.message_ids)?;
+    let processed = inbox::advance_and_enter(session, &batch.steps, &ids, &fast_path.message_ids)?;
     let duplicates = replica::inbox::duplicates(&batch.events, &processed);
     let fresh: Vec<&Snapshot> = std::iter::zip(&batch.events, &duplicates)
         .filter_map(|(event, duplicate)| (!duplicate).then_some(&event.snapshot))
@@ -101,9 +94,11 @@ fn apply(
         }
         match run[0].source() {
             Source::User => {
-                users::apply(client, &user_run, batch.rules, &fast_path.users, &mut applied)?
+                users::apply(session, &user_run, batch.rules, &fast_path.users, &mut applied)?
             }
-            Source::Company => companies::apply(client, &company_run, batch.rules, &mut applied)?,
+            Source::Company => {
+                companies::apply(&mut session.client, &company_run, batch.rules, &mut applied)?
+            }
         }
     }
 

@@ -7,7 +7,6 @@ use postgres::Client;
 use postgres::types::{ToSql, Type};
 
 use super::names::name_at;
-use super::transaction::{ROW_LOCK_TIMEOUT, Timeouts};
 use super::{Applied, Database, Effect, Error};
 use crate::replica::companies::{self, Agents, Plan, Stored};
 use crate::replica::{CompanyId, CompanyName, CompanySnapshot, Rules, Version};
@@ -32,7 +31,7 @@ pub fn apply(
         let kept = &plan.writes[&snapshot.id];
         let contradicts = match remembered.get(&snapshot.id) {
             Some(&(version, written_at))
-                if version == kept.version && kept.name != snapshot.name =>
+                if version == kept.version && *kept.name != snapshot.name =>
             {
                 Some(written_at)
             }
@@ -67,9 +66,8 @@ impl Database {
         const LOCK: &str = "
             SELECT count(*) FROM (
                 SELECT FROM wallet.user_display_replicas WHERE company_id = $1 FOR NO KEY UPDATE) agents";
-        let timeouts = Timeouts { statement: self.timeout, row_lock: ROW_LOCK_TIMEOUT };
-        let locked = self.transact(None, timeouts, |client| {
-            Ok(client.query_typed(LOCK, &[(&company.0, Type::UUID)])?)
+        let locked = self.transact(self.options(None), |session| {
+            Ok(session.client.query_typed(LOCK, &[(&company.0, Type::UUID)])?)
         });
         locked.map(drop).inspect_err(|_| self.evict_frozen_lock_holders())
     }
@@ -129,7 +127,7 @@ fn write(client: &mut Client, plan: &Plan, rules: Rules) -> Result<(), Error> {
                OR $5 AND agent.identity_company_version = new.version
                      AND agent.company_name IS DISTINCT FROM new.name)";
     let ids: Vec<_> = plan.writes.keys().map(|company| company.0).collect();
-    let names: Vec<_> = plan.writes.values().map(|write| write.name.as_str()).collect();
+    let names: Vec<_> = plan.writes.values().map(|write| &*write.name).collect();
     let versions: Vec<_> = plan.writes.values().map(|write| write.version.0).collect();
     let needed: Vec<_> = plan.writes.values().map(|write| write.rename_agents).collect();
     let parameters: [(&(dyn ToSql + Sync), Type); 5] = [

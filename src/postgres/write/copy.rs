@@ -1,5 +1,5 @@
-//! Binary `COPY`, encoded whole and sent at once. The `postgres` crate's writer enters its runtime
-//! for every row and makes a system call for every 4 KB.
+//! Binary `COPY`, sent in large pieces. The `postgres` crate's own encoder enters its runtime for
+//! every row and makes a system call for every 4 KB.
 
 use std::io::Write;
 
@@ -13,30 +13,45 @@ const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: i16 = -1;
 const NULL: i32 = -1;
 
-pub struct Rows(Vec<u8>);
+const PIECE_BYTES: usize = 60 << 10;
 
-impl Rows {
-    pub fn new() -> Rows {
-        Rows(HEADER.to_vec())
-    }
+/// The rows that are encoded and not yet sent.
+pub struct Encoder(Vec<u8>);
 
+/// `target` is the table and its columns. Returns how many rows it took.
+pub fn copy<T>(
+    client: &mut Client,
+    target: &str,
+    rows: &[T],
+    mut encode: impl FnMut(&T, &mut Encoder),
+) -> Result<u64, Error> {
+    let mut copy = client.copy_in(&format!("COPY {target} FROM STDIN BINARY"))?;
+    let mut encoder = Encoder(HEADER.to_vec());
+    let mut send_all = || {
+        for row in rows {
+            encode(row, &mut encoder);
+            if encoder.0.len() >= PIECE_BYTES {
+                copy.write_all(&encoder.0)?;
+                encoder.0.clear();
+            }
+        }
+        encoder.0.put_i16(TRAILER);
+        copy.write_all(&encoder.0)
+    };
+    // A failed write closes the stream, and finishing it tells why.
+    let sent = send_all();
+    let count = copy.finish()?;
+    sent.map_err(|error| Error::Other(error.to_string()))?;
+    Ok(count)
+}
+
+impl Encoder {
     /// Each field is in its type's binary form: text as it is, and a number big-endian.
-    pub fn push(&mut self, fields: &[Option<&[u8]>]) {
+    pub fn row(&mut self, fields: &[Option<&[u8]>]) {
         self.0.put_i16(fields.len() as i16);
         for field in fields {
             self.0.put_i32(field.map_or(NULL, |bytes| bytes.len() as i32));
             self.0.put_slice(field.unwrap_or_default());
         }
-    }
-
-    /// `target` is the table and its columns. Returns how many rows it took.
-    pub fn copy_to(mut self, client: &mut Client, target: &str) -> Result<u64, Error> {
-        self.0.put_i16(TRAILER);
-        let mut copy = client.copy_in(&format!("COPY {target} FROM STDIN BINARY"))?;
-        // A failed write closes the stream, and finishing it tells why.
-        let written = copy.write_all(&self.0);
-        let count = copy.finish()?;
-        written.map_err(|error| Error::Other(error.to_string()))?;
-        Ok(count)
     }
 }

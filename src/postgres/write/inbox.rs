@@ -2,12 +2,11 @@
 
 use std::collections::HashSet;
 
-use postgres::Client;
 use postgres::types::Type;
 
 use super::insert_fast_path::NewKeyCount;
 use super::positions::{ADVANCE, StepColumns};
-use super::{Database, Error, Step, copy};
+use super::{Database, Error, Session, Step, copy};
 use crate::replica::MessageId;
 
 /// The spec's key, whatever the consumer group is called.
@@ -19,37 +18,35 @@ const PRUNE_STEP: i64 = 5_000;
 /// Takes the steps and enters the ids, which are distinct, in one round trip. Returns the ids that
 /// were there already.
 pub fn advance_and_enter<'a>(
-    client: &mut Client,
+    session: &mut Session,
     steps: &[&Step],
     ids: &[&'a MessageId],
     new_keys: &NewKeyCount,
 ) -> Result<Vec<&'a MessageId>, Error> {
     let columns = StepColumns::of(steps);
-    let keys: Vec<String> = ids.iter().map(|id| [KEY_PREFIX, &id.0].concat()).collect();
-    if keys.is_empty() {
-        columns.advance(client)?;
+    if ids.is_empty() {
+        columns.advance(session)?;
         return Ok(Vec::new());
     }
-    if new_keys.expects_new(keys.len()) {
-        columns.advance(client)?;
-        let mut rows = copy::Rows::new();
-        keys.iter().for_each(|key| rows.push(&[Some(key.as_bytes())]));
-        rows.copy_to(client, "wallet.identity_sync_inbox (key)")?;
+    if new_keys.expects_new(ids.len()) {
+        columns.advance(session)?;
+        copy::copy(&mut session.client, "wallet.identity_sync_inbox (key)", ids, |id, encoder| {
+            encoder.row(&[Some(key(id).as_bytes())]);
+        })?;
         return Ok(Vec::new());
     }
 
+    let keys: Vec<_> = ids.iter().map(|id| key(id)).collect();
     let statement = format!(
         "WITH moved AS ({ADVANCE} RETURNING 1), entered AS (
              INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($7)
              ON CONFLICT DO NOTHING RETURNING key)
-         SELECT count(*), ARRAY (SELECT key FROM entered) FROM moved"
+         SELECT ARRAY (SELECT key FROM entered) FROM moved HAVING count(*) = cardinality($1)"
     );
     let parameters = [&columns.parameters()[..], &[(&keys, Type::TEXT_ARRAY)]].concat();
-    let row = client.query_typed_one(&statement, &parameters)?;
-    if row.try_get::<_, i64>(0)? != steps.len() as i64 {
-        return Err(Error::PositionMoved);
-    }
-    let entered: Vec<&str> = row.try_get(1)?;
+    let rows = session.query_cached(&statement, &parameters)?;
+    let row = rows.first().ok_or(Error::PositionMoved)?;
+    let entered: Vec<&str> = row.try_get(0)?;
     new_keys.record(keys.len(), keys.len() - entered.len());
     if entered.len() == keys.len() {
         return Ok(Vec::new());
@@ -57,6 +54,10 @@ pub fn advance_and_enter<'a>(
     let entered: HashSet<&str> = entered.into_iter().collect();
     let processed = std::iter::zip(ids, &keys).filter(|(_, key)| !entered.contains(key.as_str()));
     Ok(processed.map(|(id, _)| *id).collect())
+}
+
+fn key(id: &MessageId) -> String {
+    [KEY_PREFIX, &id.0].concat()
 }
 
 impl Database {

@@ -5,8 +5,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// A smaller batch would save too little to risk an error in the server's log.
-const MIN_KEYS: usize = 100;
+use super::LARGE_BATCH;
 
 #[derive(Default)]
 pub struct InsertFastPath {
@@ -27,7 +26,7 @@ impl InsertFastPath {
 
 impl NewKeyCount {
     pub fn expects_new(&self, keys: usize) -> bool {
-        keys >= MIN_KEYS && self.0.load(Relaxed) >= 2 * keys
+        keys >= LARGE_BATCH && self.0.load(Relaxed) >= 2 * keys
     }
 
     pub fn record(&self, keys: usize, found: usize) {

@@ -15,4 +15,9 @@ pub use apply::{Applied, Batch, Effect};
 pub use positions::{Position, Start, Step};
 pub use split::Splitter;
 
+use super::connect::Session;
 use super::{Database, Error};
+
+/// From this many rows on, a statement's cost is mostly theirs: a `COPY` repays its round trips, and
+/// a cached plan saves little.
+const LARGE_BATCH: usize = 100;

@@ -60,7 +60,7 @@ pub fn read(
 
 /// A name in column `index` and its guard in the next.
 pub fn name_at(row: &postgres::Row, index: usize) -> Result<Option<CompanyName>, Error> {
-    let name: Option<String> = row.try_get(index)?;
+    let name: Option<&str> = row.try_get(index)?;
     let guard = row.try_get::<_, Option<i64>>(index + 1)?.map(Version);
-    Ok(name.map(|name| CompanyName { guard, name }))
+    Ok(name.map(|name| CompanyName { guard, name: name.into() }))
 }

@@ -1,13 +1,13 @@
 //! `wallet.identity_sync_positions`: how far each partition has been applied.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
-use postgres::Client;
 use postgres::types::{ToSql, Type};
 use uuid::Uuid;
 
 use super::transaction::Lock;
-use super::{Database, Error};
+use super::{Database, Error, Session};
 use crate::record::{EpochOffset, TopicPartition};
 
 /// What [`position_from`] reads, in its order.
@@ -73,8 +73,8 @@ impl Database {
                  updated_at = now()
              RETURNING {COLUMNS}"
         );
-        self.write(Lock::Shared, |client| {
-            position_from(&client.query_typed_one(
+        self.write(Lock::Shared, |session| {
+            position_from(&session.client.query_typed_one(
                 &statement,
                 &[
                     (&partition.topic, Type::TEXT),
@@ -108,6 +108,18 @@ impl Database {
         })
     }
 
+    /// Of every partition that a worker has begun, whatever its topic's id is now.
+    pub fn positions(&self) -> Result<HashMap<TopicPartition, Position>, Error> {
+        let query =
+            format!("SELECT {COLUMNS}, topic, partition FROM wallet.identity_sync_positions");
+        let read = |row: &postgres::Row| {
+            let partition =
+                TopicPartition { topic: row.try_get("topic")?, index: row.try_get("partition")? };
+            Ok((partition, position_from(row)?))
+        };
+        self.unlocked(|client| client.query_typed(&query, &[])?.iter().map(read).collect())
+    }
+
     pub fn next_offset(
         &self,
         partition: &TopicPartition,
@@ -130,7 +142,7 @@ impl Database {
             to: offset + 1,
             epoch: None,
         };
-        self.write(Lock::Shared, |client| StepColumns::of(&[&step]).advance(client))
+        self.write(Lock::Shared, |session| StepColumns::of(&[&step]).advance(session))
     }
 
     /// Moves the position to where the log goes on, after Kafka has deleted or truncated records.
@@ -141,10 +153,12 @@ impl Database {
             SET superseded_offsets = ARRAY (SELECT it FROM unnest(superseded_offsets) it WHERE it < next_offset)
             WHERE topic = $1 AND partition = $2";
         let TopicPartition { topic, index } = &step.partition;
-        self.write(Lock::Shared, |client| {
-            StepColumns::of(&[step]).advance(client)?;
+        self.write(Lock::Shared, |session| {
+            StepColumns::of(&[step]).advance(session)?;
             if step.to < step.from {
-                client.execute_typed(FORGET, &[(topic, Type::TEXT), (index, Type::INT4)])?;
+                session
+                    .client
+                    .execute_typed(FORGET, &[(topic, Type::TEXT), (index, Type::INT4)])?;
             }
             Ok(())
         })
@@ -211,9 +225,9 @@ impl<'a> StepColumns<'a> {
         ]
     }
 
-    pub fn advance(&self, client: &mut Client) -> Result<(), Error> {
+    pub fn advance(&self, session: &mut Session) -> Result<(), Error> {
         let count = self.topics.len() as u64;
-        if count > 0 && client.execute_typed(ADVANCE, &self.parameters())? != count {
+        if count > 0 && session.execute_cached(ADVANCE, &self.parameters())? != count {
             return Err(Error::PositionMoved);
         }
         Ok(())

@@ -91,7 +91,7 @@ impl Database {
         let (mut splitter, mut results) = (Splitter::new(events.len()), Vec::new());
         while results.len() < events.len() {
             let rest = &events[results.len()..];
-            match self.outwaiting_locks(|| self.apply_some(&mut splitter, rest, rules)) {
+            match self.retrying_locks(|| self.apply_some(&mut splitter, rest, rules)) {
                 Ok(outcomes) => results.extend(outcomes.into_iter().map(Ok)),
                 Err(Error::Rejected(rejection)) => results.push(Err(rejection)),
                 Err(error) => return Err(error),

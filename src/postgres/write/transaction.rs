@@ -1,7 +1,6 @@
 //! Transactions, their timeouts, and the writers' lock.
 //!
-//! Settings are `SET LOCAL` and no prepared statement outlives its transaction, so all of this holds
-//! behind PgBouncer.
+//! Settings are `SET LOCAL`, so all of this holds behind PgBouncer.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,7 +8,7 @@ use std::time::{Duration, Instant};
 use postgres::Client;
 use postgres::types::Type;
 
-use super::{Database, Error};
+use super::{Database, Error, Session};
 use crate::postgres::Rejection;
 
 /// "walletid" in ASCII.
@@ -19,7 +18,7 @@ pub const LOCK_KEY: i64 = 0x7761_6c6c_6574_6964;
 const CONFLICT_ATTEMPTS: usize = 5;
 
 /// Every other writer may be queued behind one that waits for a row, so it soon gives way.
-pub const ROW_LOCK_TIMEOUT: Duration = Duration::from_millis(25);
+const ROW_LOCK_TIMEOUT: Duration = Duration::from_millis(25);
 
 /// A joining agent copies a name that a rename may be changing; without the lock it could keep
 /// the old name for ever.
@@ -30,11 +29,14 @@ pub enum Lock {
     Exclusive,
 }
 
-/// The limits that apply once the writers' lock is held.
 #[derive(Clone, Copy)]
-pub struct Timeouts {
-    pub statement: Duration,
-    pub row_lock: Duration,
+pub struct Options {
+    pub lock: Option<Lock>,
+    /// This timeout and the next apply once the writers' lock is held.
+    pub statement_timeout: Duration,
+    pub row_lock_timeout: Duration,
+    /// For a few rows, planning a statement costs about as much as running it.
+    pub caches_plans: bool,
 }
 
 impl Database {
@@ -42,23 +44,21 @@ impl Database {
     pub(in crate::postgres) fn write<T>(
         &self,
         lock: Lock,
-        mut work: impl FnMut(&mut Client) -> Result<T, Error>,
+        mut work: impl FnMut(&mut Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let timeouts = Timeouts { statement: self.timeout, row_lock: ROW_LOCK_TIMEOUT };
-        self.outwaiting_locks(|| self.write_within(lock, timeouts, &mut work))
+        self.retrying_locks(|| self.retrying_conflicts(self.options(Some(lock)), &mut work))
     }
 
-    /// Runs `work` in a transaction under the writers' lock, again if it meets a conflict.
-    pub(super) fn write_within<T>(
+    /// Runs `work` in a transaction, and again if it meets a conflict.
+    pub(super) fn retrying_conflicts<T>(
         &self,
-        lock: Lock,
-        timeouts: Timeouts,
-        mut work: impl FnMut(&mut Client) -> Result<T, Error>,
+        options: Options,
+        mut work: impl FnMut(&mut Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
         let mut attempts = 0;
         loop {
             attempts += 1;
-            match self.transact(Some(lock), timeouts, &mut work) {
+            match self.transact(options, &mut work) {
                 Err(Error::Conflict | Error::Unwritten) if attempts < CONFLICT_ATTEMPTS => {}
                 Err(error @ Error::Unwritten) => {
                     return Err(Error::Rejected(Rejection(error.to_string())));
@@ -73,7 +73,7 @@ impl Database {
     }
 
     /// Repeats `attempt` while it meets a locked row, for up to the lock timeout.
-    pub(super) fn outwaiting_locks<T>(
+    pub(super) fn retrying_locks<T>(
         &self,
         mut attempt: impl FnMut() -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -97,11 +97,8 @@ impl Database {
         &self,
         work: impl FnOnce(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.transact(
-            None,
-            Timeouts { statement: self.timeout, row_lock: self.lock_timeout() },
-            work,
-        )
+        let options = Options { row_lock_timeout: self.lock_timeout(), ..self.options(None) };
+        self.transact(options, |session| work(&mut session.client))
     }
 
     /// How long a lock is waited for before that counts as a failure, and how long one may be held
@@ -110,22 +107,32 @@ impl Database {
         self.timeout / 3
     }
 
+    pub(super) fn options(&self, lock: Option<Lock>) -> Options {
+        Options {
+            lock,
+            statement_timeout: self.timeout,
+            row_lock_timeout: ROW_LOCK_TIMEOUT,
+            caches_plans: false,
+        }
+    }
+
     pub(super) fn transact<T>(
         &self,
-        lock: Option<Lock>,
-        timeouts: Timeouts,
-        work: impl FnOnce(&mut Client) -> Result<T, Error>,
+        options: Options,
+        work: impl FnOnce(&mut Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.with_client(self.timeout, |client| {
-            let result =
-                match client.batch_execute(&self.begin(lock, timeouts)).map_err(Error::from) {
-                    Ok(()) => work(client),
-                    Err(Error::LockTimeout(cause) | Error::Timeout(cause)) => {
-                        Err(Error::WritersLocked(cause))
-                    }
-                    Err(error) => Err(error),
-                };
-            let ended = client.batch_execute(if result.is_ok() { "COMMIT" } else { "ROLLBACK" });
+        self.with_session(self.timeout, |session| {
+            let caches_plans = session.cache_plans(options.caches_plans);
+            let begin = self.begin(Options { caches_plans, ..options });
+            let result = match session.client.batch_execute(&begin).map_err(Error::from) {
+                Ok(()) => work(session),
+                Err(Error::LockTimeout(cause) | Error::Timeout(cause)) => {
+                    Err(Error::WritersLocked(cause))
+                }
+                Err(error) => Err(error),
+            };
+            let end = if result.is_ok() { "COMMIT" } else { "ROLLBACK" };
+            let ended = session.client.batch_execute(end);
             let value = result?;
             ended?;
             Ok(value)
@@ -134,10 +141,15 @@ impl Database {
 
     /// One round trip, but the lock is a statement of its own: a statement's snapshot is taken before
     /// it waits, so only later ones see what the previous holder wrote.
-    fn begin(&self, lock: Option<Lock>, timeouts: Timeouts) -> String {
+    fn begin(&self, options: Options) -> String {
         let [wait, statement, row_lock] =
-            [self.lock_timeout(), timeouts.statement, timeouts.row_lock].map(|it| it.as_millis());
-        let take_lock = match lock {
+            [self.lock_timeout(), options.statement_timeout, options.row_lock_timeout]
+                .map(|it| it.as_millis());
+        let cache_plans = match options.caches_plans {
+            true => "SET LOCAL plan_cache_mode = force_generic_plan;",
+            false => "",
+        };
+        let take_lock = match options.lock {
             None => String::new(),
             Some(Lock::Shared) => format!("SELECT pg_advisory_xact_lock_shared({LOCK_KEY});"),
             Some(Lock::Exclusive) => format!("SELECT pg_advisory_xact_lock({LOCK_KEY});"),
@@ -151,6 +163,7 @@ impl Database {
              {take_lock}
              SET LOCAL lock_timeout = {row_lock};
              SET LOCAL statement_timeout = {statement};
+             {cache_plans}
              SET LOCAL enable_seqscan = off;
              SET LOCAL jit = off"
         )

@@ -7,7 +7,7 @@ use postgres::Client;
 use postgres::types::Type;
 
 use super::insert_fast_path::NewKeyCount;
-use super::{Applied, Effect, Error, copy, names};
+use super::{Applied, Effect, Error, LARGE_BATCH, Session, copy, names};
 use crate::replica::users::{self, Replaces};
 use crate::replica::{
     Company, CompanyId, DisplayName, Outcome, Row, Rules, UserId, UserSnapshot, Version,
@@ -16,9 +16,6 @@ use crate::replica::{
 /// What [`row_from`] reads, in its order.
 pub const COLUMNS: &str = "user_id, display_name, identity_user_version, \
                            company_id, company_name, identity_company_version";
-
-/// COPY is the cheaper for each row, but takes several round trips.
-const MIN_COPIED_ROWS: usize = 100;
 
 /// Changes as a table, from the parameters that [`execute`] gives.
 const CHANGES: &str = "
@@ -38,7 +35,7 @@ struct Found {
 }
 
 pub fn apply(
-    client: &mut Client,
+    session: &mut Session,
     snapshots: &[&UserSnapshot],
     rules: Rules,
     new_keys: &NewKeyCount,
@@ -46,11 +43,11 @@ pub fn apply(
 ) -> Result<(), Error> {
     let mut found = Found::default();
     if !new_keys.expects_new(snapshots.len()) {
-        found = read(client, snapshots.iter().map(|snapshot| snapshot.id))?;
+        found = read(session, snapshots)?;
         new_keys.record(snapshots.len(), found.rows.len());
     }
     let lookup = users::lookup(snapshots, &found.rows);
-    let known = names::read(client, &lookup, rules)?;
+    let known = names::read(&mut session.client, &lookup, rules)?;
     let plan = users::plan(snapshots, &found.rows, &lookup.movers, &known, rules);
 
     let (mut new, mut changed) = (Vec::new(), Vec::new());
@@ -61,8 +58,11 @@ pub fn apply(
             Replaces::RowAt(old_guard) => changed.push(Change { user, row, old_guard }),
         }
     }
-    insert(client, &new)?;
-    update(client, &changed)?;
+    // In key order, so that two writers cannot deadlock.
+    new.sort_unstable_by_key(|change| change.user);
+    changed.sort_unstable_by_key(|change| change.user);
+    insert(session, &new)?;
+    update(session, &changed)?;
     for (snapshot, &outcome) in std::iter::zip(snapshots, &plan.outcomes) {
         let is_contradiction = outcome == Outcome::Stale
             && !plan.writes.contains_key(&snapshot.id)
@@ -75,19 +75,13 @@ pub fn apply(
     Ok(())
 }
 
-pub fn read_rows(
-    client: &mut Client,
-    users: impl Iterator<Item = UserId>,
-) -> Result<HashMap<UserId, Row>, Error> {
-    Ok(read(client, users)?.rows)
-}
-
-fn read(client: &mut Client, users: impl Iterator<Item = UserId>) -> Result<Found, Error> {
-    let ids: Vec<_> = users.map(|user| user.0).collect();
-    let query = format!(
-        "SELECT {COLUMNS}, updated_at FROM wallet.user_display_replicas WHERE user_id = ANY ($1)"
-    );
-    let rows = client.query_typed(&query, &[(&ids, Type::UUID_ARRAY)])?;
+fn read(session: &mut Session, snapshots: &[&UserSnapshot]) -> Result<Found, Error> {
+    const READ: &str = "
+        SELECT user_id, display_name::text, identity_user_version,
+               company_id, company_name::text, identity_company_version, updated_at
+        FROM wallet.user_display_replicas WHERE user_id = ANY ($1)";
+    let ids: Vec<_> = snapshots.iter().map(|snapshot| snapshot.id.0).collect();
+    let rows = session.query_cached(READ, &[(&ids, Type::UUID_ARRAY)])?;
     let mut found = Found {
         rows: HashMap::with_capacity(rows.len()),
         written_at: HashMap::with_capacity(rows.len()),
@@ -107,7 +101,7 @@ pub fn row_from(found: &postgres::Row) -> Result<(UserId, Row), Error> {
         guard: found.try_get::<_, Option<i64>>(2)?.map(Version),
         company: Company {
             id: found.try_get::<_, Option<_>>(3)?.map(CompanyId),
-            name: found.try_get(4)?,
+            name: found.try_get::<_, Option<&str>>(4)?.map(Into::into),
             guard: found.try_get::<_, Option<i64>>(5)?.map(Version),
         },
     };
@@ -115,15 +109,15 @@ pub fn row_from(found: &postgres::Row) -> Result<(UserId, Row), Error> {
 }
 
 /// An absent row cannot be locked. If another writer inserts it first, the key conflicts.
-fn insert(client: &mut Client, new: &[Change<'_>]) -> Result<(), Error> {
+fn insert(session: &mut Session, new: &[Change<'_>]) -> Result<(), Error> {
     // The wallet's own table may have no defaults for its timestamps.
     const BEFORE_COPY: &str = "
         SELECT timestamptz_send(statement_timestamp()), row_security_active('wallet.user_display_replicas')";
-    if new.len() >= MIN_COPIED_ROWS {
-        let row = client.query_typed_one(BEFORE_COPY, &[])?;
+    if new.len() >= LARGE_BATCH {
+        let row = session.client.query_typed_one(BEFORE_COPY, &[])?;
         // Row-level security forbids COPY.
         if !row.try_get::<_, bool>(1)? {
-            return copy(client, new, row.try_get(0)?);
+            return copy(&mut session.client, new, row.try_get(0)?);
         }
     }
     let statement = format!(
@@ -132,15 +126,16 @@ fn insert(client: &mut Client, new: &[Change<'_>]) -> Result<(), Error> {
                 statement_timestamp(), statement_timestamp()
          FROM {CHANGES}"
     );
-    execute(client, &statement, new)
+    execute(session, &statement, new)
 }
 
 fn copy(client: &mut Client, new: &[Change<'_>], now: &[u8]) -> Result<(), Error> {
-    let mut rows = copy::Rows::new();
-    for Change { user, row: Row { display_name, guard, company }, .. } in new {
+    let target = format!("wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)");
+    let written = copy::copy(client, &target, new, |change, encoder| {
+        let Change { user, row: Row { display_name, guard, company }, .. } = change;
         let [guard, company_guard] =
             [guard, &company.guard].map(|it| it.map(|it| it.0.to_be_bytes()));
-        rows.push(&[
+        encoder.row(&[
             Some(user.0.as_bytes()),
             Some(display_name.reveal().as_bytes()),
             guard.as_ref().map(|bytes| &bytes[..]),
@@ -150,26 +145,26 @@ fn copy(client: &mut Client, new: &[Change<'_>], now: &[u8]) -> Result<(), Error
             Some(now),
             Some(now),
         ]);
-    }
-    let target = format!("wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)");
-    all_written(rows.copy_to(client, &target)?, new)
+    })?;
+    all_written(written, new)
 }
 
 /// Each row is written only if its guard is still the one that the plan was made from.
-fn update(client: &mut Client, changed: &[Change<'_>]) -> Result<(), Error> {
+fn update(session: &mut Session, changed: &[Change<'_>]) -> Result<(), Error> {
+    // With a plain `=`, a plan made for a small table would read all of it for a hash join.
     let statement = format!(
         "UPDATE wallet.user_display_replicas old
          SET display_name = new.display_name, identity_user_version = new.guard,
              company_id = new.company_id, company_name = new.company_name,
              identity_company_version = new.company_guard, updated_at = statement_timestamp()
          FROM {CHANGES}
-         WHERE old.user_id = new.user_id
+         WHERE old.user_id = ANY (ARRAY[new.user_id])
            AND old.identity_user_version IS NOT DISTINCT FROM new.old_guard"
     );
-    execute(client, &statement, changed)
+    execute(session, &statement, changed)
 }
 
-fn execute(client: &mut Client, statement: &str, changes: &[Change<'_>]) -> Result<(), Error> {
+fn execute(session: &mut Session, statement: &str, changes: &[Change<'_>]) -> Result<(), Error> {
     fn column<'a, T>(changes: &[Change<'a>], value: impl Fn(&Change<'a>) -> T) -> Vec<T> {
         changes.iter().map(value).collect()
     }
@@ -177,7 +172,7 @@ fn execute(client: &mut Client, statement: &str, changes: &[Change<'_>]) -> Resu
         return Ok(());
     }
     let number = |guard: Option<Version>| guard.map(|guard| guard.0);
-    let written = client.execute_typed(
+    let written = session.execute_cached(
         statement,
         &[
             (&column(changes, |c| c.user.0), Type::UUID_ARRAY),

@@ -71,7 +71,7 @@ impl Comparison {
             (Positions::of_group(&cluster, settings)?, Vec::new())
         } else {
             database.check_schema()?;
-            (Positions::Stored(database.stored_positions()?), database.remembered_names()?)
+            (Positions::Stored(database.positions()?), database.remembered_names()?)
         };
 
         let mut topics = Topics::open(cluster, settings, &positions)?;

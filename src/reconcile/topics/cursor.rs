@@ -48,7 +48,7 @@ impl Cursor {
             Positions::Group(offsets) => (offsets.get(&scan.partition).copied(), HashSet::new()),
             Positions::Stored(stored) => match stored.get(&scan.partition) {
                 Some(stored) if stored.topic_id == scan.reader.topic_id() => {
-                    (Some(stored.next_offset), stored.superseded_offsets.iter().copied().collect())
+                    (Some(stored.next_offset), stored.superseded.iter().copied().collect())
                 }
                 _ => (None, HashSet::new()),
             },

@@ -20,7 +20,7 @@ use super::{parallel, progress};
 use crate::config::ToolSettings;
 use crate::decode::MetadataNames;
 use crate::kafka::{Cluster, Coordinator, Scan};
-use crate::postgres::reconcile::StoredPosition;
+use crate::postgres::Position;
 use crate::record::{Source, TopicPartition};
 use crate::replica::audit::{Coverage, Entry};
 use crate::threads::lock;
@@ -37,7 +37,7 @@ pub struct Topics {
 
 /// How far each partition has been applied to the table.
 pub enum Positions {
-    Stored(HashMap<TopicPartition, StoredPosition>),
+    Stored(HashMap<TopicPartition, Position>),
     /// Before a cut-over, the offsets that the old consumer has committed.
     Group(HashMap<TopicPartition, i64>),
 }

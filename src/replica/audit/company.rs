@@ -107,7 +107,7 @@ impl KnownCompany {
             };
         };
         match company.guard.cmp(&Some(expected.version)) {
-            Equal if company.name.as_ref() == Some(&expected.name) => Finding::Ok,
+            Equal if company.name.as_deref() == Some(&expected.name) => Finding::Ok,
             Equal => Finding::Different(Column::CompanyName),
             Less if known.in_flight_since.is_some() => Finding::InFlight,
             Less if is_nameless && mode == CompanyNames::Siblings => Finding::NameWithheld,

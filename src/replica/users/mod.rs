@@ -26,8 +26,7 @@ pub struct KnownNames {
 #[derive(Default)]
 pub struct Plan {
     pub outcomes: Vec<Outcome>,
-    /// In key order, so that two writers cannot deadlock.
-    pub writes: BTreeMap<UserId, Write>,
+    pub writes: HashMap<UserId, Write>,
     /// Agents left without a company name that `remember` would have given them.
     pub names_withheld: u64,
 }
@@ -74,7 +73,7 @@ pub fn plan(
         names.enter(&row.company);
     }
 
-    let mut plan = Plan::default();
+    let mut plan = Plan { writes: HashMap::with_capacity(snapshots.len()), ..Plan::default() };
     for snapshot in snapshots {
         let stored = stored.get(&snapshot.id);
         let current = plan.writes.get(&snapshot.id).map(|write| &write.row).or(stored);

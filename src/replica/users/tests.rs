@@ -18,7 +18,7 @@ fn user(number: u128, version: i64, company: Option<CompanyId>) -> UserSnapshot 
 }
 
 fn name(version: i64) -> Option<CompanyName> {
-    Some(CompanyName { guard: Some(Version(version)), name: format!("name {version}") })
+    Some(CompanyName { guard: Some(Version(version)), name: format!("name {version}").into() })
 }
 
 /// User 1, an agent whose row has the company's name at version 5.
