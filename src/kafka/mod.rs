@@ -22,7 +22,7 @@ mod versions;
 pub use address::Address;
 pub use cluster::Cluster;
 pub use error::{Discontinuity, Error};
-pub use fetch::{Choice, FallbackReason, FetcherKind, FetcherSetting, Reader};
+pub use fetch::{Choice, FallbackReason, FetcherKind, FetcherSetting, Reader, Watermarks};
 pub use group::{Coordinator, GroupOutcome, Member};
 pub use leader_watch::LeaderWatch;
 pub use produce::{Message, Producer};

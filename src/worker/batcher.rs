@@ -13,12 +13,16 @@ use super::progress::SeenEnd;
 use super::state::PartitionState;
 use crate::dead_letter::Reject;
 use crate::decode::{self, Context, Decoded, Ignored, MetadataNames, Verdict};
-use crate::kafka::{Choice, Error, FallbackReason, Reader};
+use crate::kafka::{Choice, Error, FallbackReason, Reader, Watermarks};
 use crate::postgres::Position;
 use crate::replica::{CompanyNames, Event, Rules};
 
 /// A little over a broker's default limit on a record batch, which the `kafka` crate must get whole.
-pub const FETCH_BYTES: usize = (1 << 20) + (1 << 10);
+const FETCH_BYTES: usize = (1 << 20) + (1 << 10);
+
+/// After a reply with fewer records than this, the batch is not made longer: the records are large,
+/// or there are no more.
+const MIN_RECORDS_TO_FETCH_ON: usize = 500;
 
 /// A compressed reply can hold any number of records. Those beyond this, or beyond the batch size if
 /// that is larger, are fetched again.
@@ -87,28 +91,29 @@ impl<'a> Batcher<'a> {
         stored: &Position,
         may_wait: bool,
     ) -> Result<Option<FetchedBatch<'a>>, Error> {
-        let mut memory = self.worker.budget.reserve_nothing();
-        let mut reserve =
-            |bytes| if may_wait { memory.resize_waiting(bytes) } else { memory.resize(bytes) };
-        let Some(watermarks) = self.reader.fetch(FETCH_BYTES as i32, &mut reserve)? else {
-            return Ok(None);
-        };
-        let (end, fetched) =
-            (SeenEnd { offset: watermarks.high, at: Instant::now() }, SystemTime::now());
-
         // A batch has one set of rules, so it ends where the first start's backlog does.
         let settings = &self.worker.settings.apply;
         let (limit, company_names) = match self.reader.position() < stored.backlog_end {
             true => (stored.backlog_end, CompanyNames::Remember),
             false => (i64::MAX, settings.company_names),
         };
-        let mut sorted = self.decode(limit, &stored.superseded)?;
-        self.reader.discard();
+        let mut sorted = Sorted::new(self.worker.budget.reserve_nothing());
+        let Some(mut reply) = self.fetch(&mut sorted, limit, stored, may_wait)? else {
+            return Ok(None);
+        };
+        let fetched = reply.fetched;
+        // PostgreSQL writes a row faster in a larger batch. An error will come again at the next read.
+        while reply.records >= MIN_RECORDS_TO_FETCH_ON
+            && sorted.records() + reply.records <= settings.batch_size
+            && sorted.reject_bytes <= MAX_REJECT_BYTES
+            && self.reader.position() < limit.min(reply.watermarks.last_stable)
+            && self.can_fetch_ahead()
+            && let Ok(Some(next)) = self.fetch(&mut sorted, limit, stored, false)
+        {
+            reply = next;
+        }
         sorted.events.shrink_to_fit();
         sorted.contexts.shrink_to_fit();
-        memory.resize(
-            (sorted.events.len() + sorted.passed_over.len()) * DECODED_BYTES + sorted.reject_bytes,
-        );
         self.announce();
         Ok(Some(FetchedBatch {
             events: Arc::new(sorted.events),
@@ -119,17 +124,42 @@ impl<'a> Batcher<'a> {
             rejects: sorted.rejects,
             to: self.reader.position(),
             epoch: self.reader.read_up_to().map(|it| it.epoch),
-            has_more: self.reader.position() < watermarks.last_stable,
-            end,
+            has_more: self.reader.position() < reply.watermarks.last_stable,
+            end: SeenEnd { offset: reply.watermarks.high, at: reply.seen_at },
             oldest: sorted.oldest,
             fetched,
-            _memory: memory,
+            _memory: sorted.memory,
         }))
     }
 
-    fn decode(&mut self, limit: i64, superseded: &[i64]) -> Result<Sorted, Error> {
-        let mut sorted = Sorted::default();
-        for _ in 0..MAX_RECORDS.max(self.worker.settings.apply.batch_size) {
+    /// Whether a fetch would wait neither for a quota nor for memory.
+    pub fn can_fetch_ahead(&self) -> bool {
+        self.reader.throttle().is_zero() && self.worker.budget.has_room_for(FETCH_BYTES)
+    }
+
+    /// Adds one reply's records below `limit` to `sorted`.
+    fn fetch(
+        &mut self,
+        sorted: &mut Sorted<'a>,
+        limit: i64,
+        stored: &Position,
+        may_wait: bool,
+    ) -> Result<Option<Reply>, Error> {
+        let mut memory = self.worker.budget.reserve_nothing();
+        let mut reserve =
+            |bytes| if may_wait { memory.resize_waiting(bytes) } else { memory.resize(bytes) };
+        let Some(watermarks) = self.reader.fetch(FETCH_BYTES as i32, &mut reserve)? else {
+            return Ok(None);
+        };
+        let (seen_at, fetched, before) = (Instant::now(), SystemTime::now(), sorted.records());
+        self.decode(sorted, limit, &stored.superseded)?;
+        self.reader.discard();
+        sorted.memory.resize(sorted.records() * DECODED_BYTES + sorted.reject_bytes);
+        Ok(Some(Reply { records: sorted.records() - before, watermarks, seen_at, fetched }))
+    }
+
+    fn decode(&mut self, sorted: &mut Sorted, limit: i64, superseded: &[i64]) -> Result<(), Error> {
+        for _ in sorted.records()..MAX_RECORDS.max(self.worker.settings.apply.batch_size) {
             let Some(record) = self.reader.next_below(limit)? else { break };
             let decoded = decode::decode(&self.names, self.state.source, &record);
             if needs_headers(&decoded)
@@ -162,7 +192,7 @@ impl<'a> Batcher<'a> {
                 break;
             }
         }
-        Ok(sorted)
+        Ok(())
     }
 
     fn announce(&mut self) {
@@ -175,14 +205,32 @@ impl<'a> Batcher<'a> {
     }
 }
 
-#[derive(Default)]
-struct Sorted {
+struct Reply {
+    records: usize,
+    watermarks: Watermarks,
+    seen_at: Instant,
+    fetched: SystemTime,
+}
+
+struct Sorted<'a> {
     events: Vec<Event>,
     contexts: Vec<Context>,
     passed_over: VecDeque<(Context, PassedOver)>,
     rejects: Vec<Reject>,
     reject_bytes: usize,
     oldest: Option<DateTime<Utc>>,
+    memory: Reservation<'a>,
+}
+
+impl<'a> Sorted<'a> {
+    fn new(memory: Reservation<'a>) -> Self {
+        let (events, contexts, passed_over, rejects, reject_bytes, oldest) = Default::default();
+        Sorted { events, contexts, passed_over, rejects, reject_bytes, oldest, memory }
+    }
+
+    fn records(&self) -> usize {
+        self.events.len() + self.passed_over.len() + self.rejects.len()
+    }
 }
 
 /// Why a header, which the `kafka` crate would not have shown, could change what becomes of a record.

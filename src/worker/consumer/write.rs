@@ -9,11 +9,11 @@ use super::{Consumer, Halt, is_due};
 use crate::postgres::{self, Step};
 use crate::record::{EpochOffset, Source};
 use crate::worker::backoff::Failure;
-use crate::worker::batcher::{FETCH_BYTES, FetchedBatch};
+use crate::worker::batcher::FetchedBatch;
+use crate::worker::outcomes;
 use crate::worker::partition::Task;
 use crate::worker::retrier::Retrier;
 use crate::worker::writers::Job;
-use crate::worker::{Worker, outcomes};
 
 impl<'a> Consumer<'a> {
     /// Writes as much of the batch as one transaction will take.
@@ -89,7 +89,7 @@ impl<'a> Consumer<'a> {
         let submitted = SystemTime::now();
         let in_flight = writers.submit(job, may_merge, retrier);
         if is_last && batch.has_more && !self.has_failed {
-            self.fetch_ahead(worker);
+            self.fetch_ahead();
         }
         let applied = writers.wait(in_flight, retrier)?;
 
@@ -112,11 +112,8 @@ impl<'a> Consumer<'a> {
     }
 
     /// Overlaps the next fetch with the write. An error will come again at the next read.
-    fn fetch_ahead(&mut self, worker: &Worker) {
-        if self.read_ahead.is_none()
-            && self.batcher.reader.throttle().is_zero()
-            && worker.budget.has_room_for(FETCH_BYTES)
-        {
+    fn fetch_ahead(&mut self) {
+        if self.read_ahead.is_none() && self.batcher.can_fetch_ahead() {
             self.read_ahead = self.batcher.read(&self.position, false).ok().flatten();
         }
     }
