@@ -3,14 +3,11 @@
 use std::io::Write;
 use std::net::TcpStream;
 
-use bytes::BytesMut;
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use chrono::Utc;
 use kafka_protocol::messages::{ApiKey, ProduceRequest, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
-use kafka_protocol::records::{
-    Compression, Record, RecordBatchEncoder, RecordEncodeOptions, TimestampType,
-};
 
+use crate::support::kafka::produce_request;
 use crate::workload::Event;
 
 /// One that both Kafka 3 and Kafka 4 accept.
@@ -18,9 +15,9 @@ const VERSION: i16 = 7;
 
 const BATCH_BYTES: usize = 128 << 10;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Batch {
-    records: Vec<Record>,
+    events: Vec<Event>,
     bytes: usize,
 }
 
@@ -33,18 +30,20 @@ pub fn produce(
     events: impl IntoIterator<Item = Event>,
 ) -> usize {
     let mut socket = TcpStream::connect(broker).unwrap();
-    let (mut batches, mut count) = (vec![Batch::default(); partitions], 0);
-    let timestamp = chrono::Utc::now().timestamp_millis();
+    let mut batches: Vec<_> = (0..partitions).map(|_| Batch::default()).collect();
+    let mut count = 0;
     for event in events {
         let partition = count % partitions;
         count += 1;
-        batches[partition].push(event, timestamp);
-        if batches[partition].bytes >= BATCH_BYTES {
-            std::mem::take(&mut batches[partition]).send(&mut socket, topic, partition);
+        let batch = &mut batches[partition];
+        batch.bytes += event.value.len();
+        batch.events.push(event);
+        if batch.bytes >= BATCH_BYTES {
+            std::mem::take(batch).send(&mut socket, topic, partition);
         }
     }
-    for (partition, batch) in batches.iter().enumerate() {
-        if !batch.records.is_empty() {
+    for (partition, batch) in batches.into_iter().enumerate() {
+        if !batch.events.is_empty() {
             batch.send(&mut socket, topic, partition);
         }
     }
@@ -52,38 +51,9 @@ pub fn produce(
 }
 
 impl Batch {
-    fn push(&mut self, event: Event, timestamp: i64) {
-        let offset = self.records.len() as i32;
-        self.bytes += event.value.len();
-        self.records.push(Record {
-            transactional: false,
-            control: false,
-            delete_horizon: false,
-            partition_leader_epoch: -1,
-            producer_id: -1,
-            producer_epoch: -1,
-            timestamp_type: TimestampType::Creation,
-            offset: offset.into(),
-            // The encoder keeps records in one batch only while this rises with the offset.
-            sequence: offset - 1,
-            timestamp,
-            key: Some(event.key.to_string().into()),
-            value: Some(event.value.into()),
-            headers: Default::default(),
-        });
-    }
-
-    fn send(&self, socket: &mut TcpStream, topic: &str, partition: usize) {
-        let mut records = BytesMut::with_capacity(2 * self.bytes);
-        let options = RecordEncodeOptions { version: 2, compression: Compression::None };
-        RecordBatchEncoder::encode(&mut records, &self.records, &options).unwrap();
-        let data = PartitionProduceData::default()
-            .with_index(partition as i32)
-            .with_records(Some(records.freeze()));
-        let data = TopicProduceData::default()
-            .with_name(StrBytes::from_string(topic.into()).into())
-            .with_partition_data(vec![data]);
-        let request = ProduceRequest::default().with_acks(0).with_topic_data(vec![data]);
+    fn send(self, socket: &mut TcpStream, topic: &str, partition: usize) {
+        let records = self.events.into_iter().map(|it| (it.key.to_string(), Some(it.value.into())));
+        let request = produce_request(topic, partition, Utc::now(), records);
         let header = RequestHeader::default()
             .with_request_api_key(ApiKey::Produce as i16)
             .with_request_api_version(VERSION)

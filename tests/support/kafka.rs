@@ -20,6 +20,7 @@ pub use self::{
     gateway::{ApiLimits, Gateway},
     jvm::java,
     node::Node,
+    produce::produce_request,
     replicas::OFFSETS_TOPIC,
     transaction::Transaction,
 };
