@@ -61,10 +61,17 @@ fn migrate_keeps_every_stored_value_and_each_still_has_its_effect() {
 }
 
 #[test]
-fn the_released_migration_is_unedited() {
-    let digest = openssl::sha::sha256(include_bytes!("../../sql/0001_replica.sql"));
-    let digest = digest.map(|byte| format!("{byte:02x}")).concat();
-    assert_eq!(digest, "4c894903b90e6a2677e09b44749b52d1f9bad762bba040ab3209e0b3419ba03c");
+fn the_released_migrations_are_unedited() {
+    let released = [
+        ("0001_replica", "4c894903b90e6a2677e09b44749b52d1f9bad762bba040ab3209e0b3419ba03c"),
+        ("0002_positions", "426d2a9f462cb65859e0fbc93fd6f44db92911b3fb9657db743dd3529c74c21f"),
+        ("0003_proof", "ec8f5f7671f7655d2e14d1a0eb529ef42c9094131f90e635811aae874dd2eea2"),
+    ];
+    for (name, expected) in released {
+        let sql = std::fs::read(format!("{}/sql/{name}.sql", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let digest = openssl::sha::sha256(&sql).map(|byte| format!("{byte:02x}")).concat();
+        assert_eq!(digest, expected, "{name}");
+    }
 }
 
 #[test]

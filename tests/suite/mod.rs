@@ -9,7 +9,7 @@ pub mod fitness;
 pub mod histories;
 pub mod invariants;
 pub mod long_batches;
-mod migrations;
+pub mod migrations;
 pub mod migrations_in_use;
 pub mod observability;
 pub mod offsets;
