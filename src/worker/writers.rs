@@ -16,7 +16,10 @@ use crate::threads::{self, lock};
 
 /// Merged transactions begin no more often than this. Otherwise a steady trickle becomes a
 /// transaction for each event, and keeps PostgreSQL as busy as a first load.
-const MERGE_INTERVAL: Duration = Duration::from_millis(8);
+const MERGE_INTERVAL: Duration = Duration::from_millis(5);
+
+/// Time enough to fetch and decode a few records.
+const FETCH_TIME: Duration = Duration::from_millis(2);
 
 /// A larger job has little to gain from sharing a transaction.
 const MAX_MERGED_JOB: usize = 100;
@@ -77,6 +80,12 @@ impl Writers {
         Writers { work, merging, batch_size: worker.settings.apply.batch_size }
     }
 
+    /// How long a fetch can be put off and still be in time for the next merged transaction. Records
+    /// that arrive meanwhile then join that transaction, and do not wait for the one after it.
+    pub fn fetch_delay(&self) -> Duration {
+        lock(&self.merging).delay().saturating_sub(FETCH_TIME)
+    }
+
     /// Returns once a writer has taken the job, or it has joined others that wait for one.
     pub fn submit(&self, job: Job, may_merge: bool, retrier: &Retrier) -> InFlight {
         let (sender, reply) = bounded(1);
@@ -90,7 +99,7 @@ impl Writers {
         merging.requests.push(request);
         // The first to arrive calls a writer for all.
         if merging.requests.len() == 1 {
-            let delay = MERGE_INTERVAL.saturating_sub(merging.taken_at.elapsed());
+            let delay = merging.delay();
             drop(merging);
             thread::sleep(delay);
             self.send(Work::Merged, retrier);
@@ -119,6 +128,10 @@ impl Writers {
 }
 
 impl Merging {
+    fn delay(&self) -> Duration {
+        MERGE_INTERVAL.saturating_sub(self.taken_at.elapsed())
+    }
+
     fn admits(&self, job: &Job, batch_size: usize) -> bool {
         let gathered: usize = self.requests.iter().map(|request| request.job.part.len()).sum();
         job.part.len() <= MAX_MERGED_JOB

@@ -2,6 +2,7 @@
 
 mod write;
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use slog::{Logger, warn};
@@ -31,6 +32,8 @@ pub struct Consumer<'a> {
     current: Option<FetchedBatch<'a>>,
     read_ahead: Option<FetchedBatch<'a>>,
     dead_lettered_below: i64,
+    /// Whether the last batch left nothing to fetch.
+    is_caught_up: bool,
     /// A partition that is failing shares no transaction with others.
     has_failed: bool,
     warned_of_split: Option<Instant>,
@@ -66,6 +69,7 @@ impl<'a> Consumer<'a> {
             current: None,
             read_ahead: None,
             dead_lettered_below,
+            is_caught_up: false,
             has_failed: false,
             warned_of_split: None,
             warned_of_throttle: None,
@@ -104,6 +108,7 @@ impl<'a> Consumer<'a> {
             Some(batch) => batch,
             None => self.fetch(retrier)?,
         };
+        self.is_caught_up = !batch.has_more;
         let read_up_to = batch.epoch.map(|epoch| EpochOffset { epoch, offset: batch.to });
         if (batch.to, read_up_to) != (self.position.next_offset, self.position.read_up_to) {
             state.hold(batch.oldest, batch.end.offset);
@@ -122,6 +127,9 @@ impl<'a> Consumer<'a> {
     }
 
     fn fetch(&mut self, retrier: &Retrier) -> Result<FetchedBatch<'a>, Halt> {
+        if self.is_caught_up {
+            thread::sleep(self.task.writers.fetch_delay());
+        }
         loop {
             let throttle = self.batcher.reader.throttle();
             if !throttle.is_zero() {
