@@ -38,6 +38,9 @@ use scenario::{Scenario, Schedule};
 use stack::Stack;
 use support::worker::App;
 
+/// The worker is measured with the variables that its unit gives it.
+const UNIT: &str = include_str!("../../systemd/wallet-identity-sync.service");
+
 /// Measures the worker on a real PostgreSQL and Kafka, beside PostgreSQL's own limit and a peer.
 ///
 /// Each result is printed and saved as it comes. The report at the end covers every saved round of
@@ -100,6 +103,11 @@ fn main() -> ExitCode {
 fn measure(options: &Options, results: &mut Results) -> Vec<String> {
     let start = Instant::now();
     let mut app = App::new().using(&options.binary);
+    for (variable, value) in
+        UNIT.lines().filter_map(|line| line.strip_prefix("Environment=")?.split_once('='))
+    {
+        app = app.env(variable, value);
+    }
     for (setting, value) in &options.set {
         app = app.set(setting, value);
     }
