@@ -1,13 +1,13 @@
 //! What surrounds the worker in production: systemd, the package, Prometheus and a trace collector.
 
-pub mod alerts;
+mod alerts;
 pub mod collector;
-pub mod dashboard;
-pub mod manual;
-pub mod package;
-pub mod slow;
-pub mod systemd;
-pub mod traces;
+mod dashboard;
+mod manual;
+mod package;
+mod slow;
+mod systemd;
+mod traces;
 
 use std::fs;
 use std::process::Command;

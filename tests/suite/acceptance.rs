@@ -53,16 +53,16 @@ fn ac_4_an_agent_who_moves_takes_the_new_agencys_name_or_none(version: Version) 
     let names = [company(NORTH, 1, "Север"), company(SOUTH, 7, "Юг")];
     let story = Story::given(version, &[agents, names].concat());
     let in_the_south = |agent: Row| agent.agency(SOUTH).agency_name(7, "Юг");
-    let colleague = || in_the_south(row(2, 1, "User 2 v1"));
+    let sibling = || in_the_south(row(2, 1, "User 2 v1"));
 
     story.when(&user(1, 2).agency(SOUTH), "upserted");
-    story.then(&[in_the_south(row(1, 2, "User 1 v2")), colleague()]);
+    story.then(&[in_the_south(row(1, 2, "User 1 v2")), sibling()]);
 
     story.when(&user(1, 3).agency(UNKNOWN), "upserted");
-    story.then(&[row(1, 3, "User 1 v3").agency(UNKNOWN), colleague()]);
+    story.then(&[row(1, 3, "User 1 v3").agency(UNKNOWN), sibling()]);
 
     story.when(&company(UNKNOWN, 1, "Восток"), "upserted");
-    story.then(&[row(1, 3, "User 1 v3").agency(UNKNOWN).agency_name(1, "Восток"), colleague()]);
+    story.then(&[row(1, 3, "User 1 v3").agency(UNKNOWN).agency_name(1, "Восток"), sibling()]);
 }
 
 fn ac_5_a_rename_reaches_every_agent(version: Version) {

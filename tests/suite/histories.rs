@@ -44,7 +44,7 @@ fn an_old_key_after_a_long_run_of_new_ones_is_still_noticed() {
 }
 
 #[test]
-fn a_colleagues_name_beats_the_remembered_one_only_with_a_higher_version() {
+fn a_siblings_name_beats_the_remembered_one_only_with_a_higher_version() {
     let (app, db) = migrated();
     let app = app.set("company-names", "remember");
     app.apply(&[company(7, 2, "Север"), user(1, 1).agency(7)]);

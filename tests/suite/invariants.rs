@@ -61,7 +61,7 @@ fn inv_3_the_display_name_is_last_first_middle_with_single_spaces() {
 }
 
 #[test]
-fn inv_4_a_joining_agent_takes_the_name_from_a_colleague_or_waits_for_one() {
+fn inv_4_a_joining_agent_takes_the_name_from_a_sibling_or_waits_for_one() {
     check(
         &[
             (user(1, 1).agency(NORTH), "upserted"),
@@ -168,7 +168,7 @@ fn a_null_guard_is_older_than_any_version() {
 }
 
 #[test]
-fn among_colleagues_who_differ_the_highest_guard_names_a_joiner() {
+fn among_siblings_who_differ_the_highest_guard_names_a_joiner() {
     let (app, db) = inherited(&["'Второе', 2", "'Пятое', 5", "'Без версии', NULL", "NULL, NULL"]);
     app.apply(&[user(9, 1).agency(NORTH)]);
     assert_eq!(db.row(9), Some(agent(9, 1, NORTH).agency_name(5, "Пятое")));

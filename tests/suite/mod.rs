@@ -1,19 +1,19 @@
 //! The spec and the contract, checked against the built binary on real servers.
 
-pub mod acceptance;
-pub mod backlog;
-pub mod dead_letters;
-pub mod decoding;
-pub mod fetching;
-pub mod fitness;
-pub mod histories;
-pub mod invariants;
-pub mod long_batches;
-pub mod migrations;
-pub mod migrations_in_use;
-pub mod observability;
-pub mod offsets;
-pub mod privacy;
-pub mod record_files;
-pub mod settings;
-pub mod validation;
+mod acceptance;
+mod backlog;
+mod dead_letters;
+mod decoding;
+mod fetching;
+mod fitness;
+mod histories;
+mod invariants;
+mod long_batches;
+mod migrations;
+mod migrations_in_use;
+mod observability;
+mod offsets;
+mod privacy;
+mod record_files;
+mod settings;
+mod validation;

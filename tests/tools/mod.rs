@@ -1,20 +1,20 @@
 //! The operator's tools, run against real servers beside a real worker.
 
 pub mod apply;
-pub mod check;
-pub mod cut_over;
-pub mod damage;
-pub mod dead_letters;
-pub mod explain;
+mod check;
+mod cut_over;
+mod damage;
+mod dead_letters;
+mod explain;
 pub mod import;
-pub mod live_traffic;
-pub mod output;
-pub mod regressions;
-pub mod rejected;
-pub mod report;
-pub mod resync;
-pub mod status;
-pub mod transactions;
+mod live_traffic;
+mod output;
+mod regressions;
+mod rejected;
+mod report;
+mod resync;
+mod status;
+mod transactions;
 pub mod verify;
 
 use std::sync::LazyLock;
