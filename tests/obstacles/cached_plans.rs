@@ -24,8 +24,8 @@ fn a_plan_made_for_an_empty_table_does_not_read_all_of_a_full_one() {
     assert!(wallet.db.value::<i64>("SELECT max(statements) FROM public.prepared") > 0);
 
     wallet.db.execute(&format!(
-        "INSERT INTO {REPLICA} (user_id, display_name, identity_user_version)
-         SELECT md5(number::text)::uuid, 'Other', 1 FROM generate_series(1, {ROWS}) number"
+        "INSERT INTO {REPLICA} (user_id, display_name, created_at, updated_at)
+         SELECT md5(number::text)::uuid, 'Other', now(), now() FROM generate_series(1, {ROWS}) number"
     ));
     insert_and_update(&wallet, 6..11);
 
