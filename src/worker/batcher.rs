@@ -102,11 +102,14 @@ impl<'a> Batcher<'a> {
             return Ok(None);
         };
         let fetched = reply.fetched;
+        // However slow the broker is, the watchdog must not take a long batch for a hang.
+        let deadline = reply.seen_at + self.worker.cluster.timeout;
         // PostgreSQL writes a row faster in a larger batch. An error will come again at the next read.
         while reply.records >= MIN_RECORDS_TO_FETCH_ON
             && sorted.records() + reply.records <= settings.batch_size
             && sorted.reject_bytes <= MAX_REJECT_BYTES
             && self.reader.position() < limit.min(reply.watermarks.last_stable)
+            && Instant::now() < deadline
             && self.can_fetch_ahead()
             && let Ok(Some(next)) = self.fetch(&mut sorted, limit, stored, false)
         {
