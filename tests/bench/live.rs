@@ -92,6 +92,10 @@ impl Stream {
         let mut worker = settled(&app, &users, &companies);
         let _holder = self.has_locks.then(|| block_renames(replica, &companies));
         let sample = self.time(replica, &worker, &changes);
+        if self.has_locks {
+            // A lock is retried quietly at first, which on a slow machine outlasts the stream.
+            worker.await_log("failed");
+        }
         let failures = worker.logged("failed");
         assert_eq!(failures.iter().find(|line| line["topic"] != companies.name), None);
         assert_eq!(failures.is_empty(), !self.has_locks);
