@@ -11,6 +11,10 @@ use crate::decode::{self, Context, INVALID_PAYLOAD, Invalid};
 use crate::record::{Header, Record, TopicPartition, Value};
 use crate::replica::MessageId;
 
+/// Up to this size, a UTF-8 value is always written as text. A larger one is written in base64 if
+/// its escapes would add more than half to it: JSON takes six bytes for a control character.
+const ALWAYS_TEXT_BYTES: usize = 64 << 10;
+
 /// An invalid record on its way to the dead-letter topic.
 pub struct Reject {
     pub record: Record,
@@ -37,7 +41,8 @@ pub struct DeadLetter {
     pub time: DateTime<Utc>,
     pub message_id: Option<String>,
     pub original: Option<Original>,
-    /// By the setting, or for its size. It can still be read at its own offset.
+    /// Whether the record was left out, by the setting or for its size. It can still be read from
+    /// its topic.
     pub original_omitted: bool,
     /// Stands in for an omitted original. The first release did not write it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,6 +84,15 @@ impl Reject {
     /// The record's key, if it is an id. Any other might be personal.
     pub fn key(&self) -> Option<Uuid> {
         key_id(&self.record)
+    }
+
+    /// An upper bound on the size of this record's letter.
+    pub fn letter_bytes(&self) -> usize {
+        let size = self.record.size();
+        let value = value_bytes(&self.record).filter(|it| *it > ALWAYS_TEXT_BYTES).unwrap_or(0);
+        // The key is there twice, and the rest of a letter is under a kilobyte.
+        let key = self.record.key.as_ref().map_or(0, Vec::len);
+        value * 3 / 2 + (size - value) * 6 + key + 1024
     }
 
     pub fn letter(
@@ -191,9 +205,16 @@ impl Original {
 
 impl Blob {
     fn of(bytes: &[u8]) -> Blob {
+        let escape_bytes = |byte: &u8| match byte {
+            b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 1,
+            ..b' ' => 5,
+            _ => 0,
+        };
+        let is_compact = bytes.len() <= ALWAYS_TEXT_BYTES
+            || bytes.iter().map(escape_bytes).sum::<usize>() <= bytes.len() / 2;
         match str::from_utf8(bytes) {
-            Ok(text) => Blob::Text(text.to_owned()),
-            Err(_) => Blob::Binary { base64: BASE64_STANDARD.encode(bytes) },
+            Ok(text) if is_compact => Blob::Text(text.to_owned()),
+            _ => Blob::Binary { base64: BASE64_STANDARD.encode(bytes) },
         }
     }
 
@@ -217,7 +238,8 @@ fn value_bytes(record: &Record) -> Option<usize> {
 mod tests {
     use super::*;
 
-    /// Kept as it is, so that every later release is shown to read it.
+    /// A letter as the first release wrote it. It never changes, so every later release is shown to
+    /// read it.
     const FIRST_FORMAT: &str = r#"{"code":"WALLET_IDENTITY_SYNC_INVALID_PAYLOAD","reason":"Name is missing","topic":"t","partition":2,"offset":7,"time":"2026-01-02T03:04:05Z","message_id":"m","original":{"timestamp":null,"key":{"base64":"/wA="},"headers":[{"name":"h","value":null}],"value":"{}"},"original_omitted":false}"#;
 
     #[test]
@@ -232,6 +254,25 @@ mod tests {
             ..Record::default()
         };
         assert_eq!(letter.record(), Some(record));
+    }
+
+    #[test]
+    fn a_letter_is_no_larger_than_foreseen_and_gives_back_its_record() {
+        let from = TopicPartition { topic: "t".repeat(249), index: 0 };
+        for unit in ["\0", "\"", "a\"", "я", "abcdefghi\0"] {
+            for length in [1, ALWAYS_TEXT_BYTES / unit.len(), ALWAYS_TEXT_BYTES + 1] {
+                let value = Value::Bytes(unit.repeat(length).into());
+                let record = Record { value, ..Record::default() };
+                let decoded =
+                    decode::decode(&Default::default(), crate::record::Source::User, &record);
+                let (reason, context) = (Invalid::TooLarge, decoded.context);
+                let reject = Reject { record, reason, message_id: None, context };
+                let json = reject.letter(&from, Utc::now(), OriginalSetting::Keep).to_json();
+                assert!(json.len() <= reject.letter_bytes(), "{length} times {unit:?}");
+                let letter: DeadLetter = serde_json::from_slice(&json).unwrap();
+                assert!(letter.record() == Some(reject.record));
+            }
+        }
     }
 
     #[test]

@@ -9,12 +9,14 @@ mod dead_letter;
 mod decode;
 #[cfg(test)]
 mod fuzzing;
+mod instance;
 mod kafka;
 mod net;
 mod postgres;
 mod reconcile;
 mod record;
 mod replica;
+mod setting_file;
 mod telemetry;
 mod threads;
 mod tls;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 
-/// Keeps idle connections alive through firewalls, and finds those whose peer has vanished.
+/// How often TCP keepalives are sent. They keep an idle connection open through firewalls, and find
+/// one whose peer has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
 /// Tries each address of the host in turn. `timeout` bounds each attempt and every read and write.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
+use uuid::Uuid;
 
 /// The largest value that is read. A larger one is invalid.
 pub const MAX_VALUE_BYTES: usize = 8 << 20;
@@ -33,7 +34,7 @@ pub enum Value {
     #[default]
     Null,
     Bytes(Vec<u8>),
-    /// Over [`MAX_VALUE_BYTES`], so never held in memory.
+    /// The value is over [`MAX_VALUE_BYTES`], so it was never held in memory.
     TooLarge,
 }
 
@@ -51,12 +52,35 @@ pub struct TopicPartition {
     pub index: i32,
 }
 
+/// Where a record lies in its topic. For a row of a dump, `offset` is its line.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub partition: i32,
+    pub offset: i64,
+}
+
 /// An offset, and the leader epoch of the record just before it. Two logs that both have that
 /// epoch there are the same up to the offset.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct EpochOffset {
     pub epoch: i32,
     pub offset: i64,
+}
+
+/// Where a topic's partitions ended when their leaders were asked.
+pub struct TopicEnds {
+    pub cluster_id: String,
+    pub topic_id: Uuid,
+    /// Each partition's end, or `None` where its leader could not say.
+    pub partitions: Vec<Option<PartitionEnd>>,
+}
+
+/// A high watermark. A position has reached it only if it was read in `min_epoch` or later, since
+/// an election may have put other records at the offsets of an earlier one.
+#[derive(Clone, Copy)]
+pub struct PartitionEnd {
+    pub offset: i64,
+    pub min_epoch: i32,
 }
 
 /// A partition of one of identity's two topics.

@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-/// Panics if the system has no thread to give, which ends the process like any other panic.
+/// Starts a named thread. It panics if the system has no thread to give, which ends the process
+/// like any other panic.
 pub fn spawn(name: impl Into<String>, work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
     thread::Builder::new().name(name.into()).spawn(work).expect("the system refused a thread")
 }
 
-/// Poisoning is of no interest: the panic that caused it is already ending the process.
+/// Locks a mutex and ignores poisoning, since the panic that caused it is already ending the
+/// process.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -32,7 +34,7 @@ pub struct Latch {
 pub struct Signal(Receiver<Infallible>);
 
 impl Signal {
-    /// Returns whether it is raised, as soon as it is.
+    /// Waits for up to `timeout`, and returns whether the signal is raised.
     pub fn wait(&self, timeout: Duration) -> bool {
         self.0.recv_timeout(timeout).is_err_and(|error| error.is_disconnected())
     }

@@ -1,6 +1,6 @@
 //! Client-side TLS from PEM files, the same for Kafka, PostgreSQL and HTTP.
 //!
-//! An error names a file by its setting, never by its path: a key may have been put in its place.
+//! An error names a file by its setting, since a key may have been put in the place of its path.
 
 use std::fs;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use crate::threads::lock;
 
 #[derive(Clone, Default)]
 pub struct TlsFiles {
-    /// Replaces the system's roots.
+    /// The certificates to trust in place of the system's roots.
     pub ca: Option<TlsFile>,
     pub revocation_list: Option<TlsFile>,
     pub certificate: Option<TlsFile>,
@@ -117,7 +117,7 @@ impl TlsFile {
             return Ok(pem.clone());
         }
         let bytes = fs::read(&self.path)
-            .with_context(|| format!("{}: cannot read the file", self.setting))?;
+            .with_context(|| crate::setting_file::unreadable(&self.setting, &self.path))?;
         Ok(Pem { file: self.clone(), bytes })
     }
 }
@@ -169,7 +169,7 @@ impl Contents {
 }
 
 impl Pem {
-    /// At least one.
+    /// The certificates in the file. It is an error if there are none.
     fn certificates(&self) -> anyhow::Result<Vec<X509>> {
         let found = X509::stack_from_pem(&self.bytes).unwrap_or_default();
         ensure!(!found.is_empty(), "{}: the file holds no PEM certificate", self.file.setting);

@@ -23,6 +23,7 @@ macro_rules! on_both_brokers {
 
 mod connections;
 mod faults;
+mod freshness;
 mod obstacles;
 mod ops;
 mod released;

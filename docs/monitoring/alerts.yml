@@ -20,7 +20,38 @@ groups:
           summary: The {{ $labels.source }} replica is past its 1-minute SLA
           runbook_url: runbook.md#walletsynclagoversla
 
+      # The lag rules cover a view that is old because the worker is behind.
+      - alert: WalletSyncFreshnessStale
+        expr: |
+          time() - max by (job, source) (wallet_identity_sync_fresh_as_of_timestamp_seconds) > 60
+          unless max by (job, source) (wallet_identity_sync_lag_seconds) > 60
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The wallet cannot tell that the {{ $labels.source }} replica is fresh
+          runbook_url: runbook.md#walletsyncfreshnessstale
+
+      # A rolling restart passes through this.
+      - alert: WalletSyncInstancesDisagree
+        expr: max by (job) (wallet_identity_sync_disagreeing_instances) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The instances differ in their settings or their release
+          runbook_url: runbook.md#walletsyncinstancesdisagree
+
       # increase() cannot see what a new instance counted before its first scrape; the second half can.
+      - alert: WalletSyncUnappliedKeys
+        expr: max by (source) (wallet_identity_sync_unapplied_keys) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value }} {{ $labels.source }} keys have a record that was not applied, which may be a purge"
+          runbook_url: runbook.md#walletsyncunappliedkeys
+
       - alert: WalletSyncDeadLetters
         expr: |
           increase(wallet_identity_sync_dlq_total[15m]) > 0
@@ -41,7 +72,7 @@ groups:
           summary: Prometheus cannot reach {{ or $labels.instance "any worker" }}
           runbook_url: runbook.md#walletsyncdown
 
-      # A restart resets the lag and the `for` of the other rules, so they can all miss this.
+      # A restart resets the `for` of the other rules, so they can all miss this.
       - alert: WalletSyncCrashLoop
         expr: changes(process_start_time_seconds{job="wallet-identity-sync"}[30m]) >= 3
         labels:
@@ -157,6 +188,14 @@ groups:
         annotations:
           summary: The last verify found {{ $value }} rows that differ from identity's topics
           runbook_url: runbook.md#walletsyncdrift
+
+      - alert: WalletSyncNothingCompared
+        expr: wallet_identity_sync_verify_compared_rows == 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The last verify could compare no row with a record
+          runbook_url: runbook.md#walletsyncnothingcompared
 
       - alert: WalletSyncVerifyFailed
         expr: wallet_identity_sync_verify_success == 0

@@ -41,12 +41,12 @@ struct Totals {
     rejected: u64,
 }
 
-struct Line {
+struct InputLine {
     number: u64,
-    content: Content,
+    content: LineContent,
 }
 
-enum Content {
+enum LineContent {
     Upsert(Source, Uuid),
     Ignored,
     Invalid,
@@ -75,7 +75,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 /// Takes the events out of their lines, and reports what is wrong with any.
-fn split(records: impl Iterator<Item = Numbered>) -> (Vec<Event>, Vec<Line>) {
+fn split(records: impl Iterator<Item = Numbered>) -> (Vec<Event>, Vec<InputLine>) {
     let (mut events, mut lines) = (Vec::new(), Vec::new());
     for Numbered { line, decoded: Decoded { verdict, message_id, context } } in records {
         for change in &context.alterations {
@@ -83,36 +83,41 @@ fn split(records: impl Iterator<Item = Numbered>) -> (Vec<Event>, Vec<Line>) {
         }
         let content = match verdict {
             Verdict::Upsert(snapshot) => {
-                let content = Content::Upsert(snapshot.source(), snapshot.key());
-                events.push(Event { message_id, snapshot });
+                let content = LineContent::Upsert(snapshot.source(), snapshot.key());
+                events.push(Event::new(message_id, snapshot, context.time));
                 content
             }
-            Verdict::Ignored(_) => Content::Ignored,
+            Verdict::Ignored(_) => LineContent::Ignored,
             Verdict::Invalid(reason) => {
                 output::warn(&format!("line {line}: {INVALID_PAYLOAD}: {reason}"));
-                Content::Invalid
+                LineContent::Invalid
             }
         };
-        lines.push(Line { number: line, content });
+        lines.push(InputLine { number: line, content });
     }
     (events, lines)
 }
 
 impl Totals {
-    /// `outcomes` has one for each upsert among the lines.
-    fn add(&mut self, lines: Vec<Line>, outcomes: Outcomes, prints: bool) -> anyhow::Result<()> {
+    /// Counts a batch's lines. `outcomes` has one entry for each upsert among them.
+    fn add(
+        &mut self,
+        lines: Vec<InputLine>,
+        outcomes: Outcomes,
+        prints: bool,
+    ) -> anyhow::Result<()> {
         let mut outcomes = outcomes.into_iter();
-        for Line { number, content } in lines {
+        for InputLine { number, content } in lines {
             let outcome = match content {
-                Content::Ignored => {
+                LineContent::Ignored => {
                     self.ignored += 1;
                     json!("ignored")
                 }
-                Content::Invalid => {
+                LineContent::Invalid => {
                     self.invalid += 1;
                     json!("invalid")
                 }
-                Content::Upsert(source, key) => match outcomes.next().context("no outcome")? {
+                LineContent::Upsert(source, key) => match outcomes.next().context("no outcome")? {
                     Ok(outcome) => {
                         self.applied.add(outcome);
                         json!(outcome)

@@ -35,8 +35,11 @@ fn describe(Decoded { verdict, message_id, context }: Decoded) -> Value {
     };
     described["message_id"] = json!(message_id);
     described["contract_mismatch"] = json!(context.contract_mismatch);
-    if !context.alterations.is_empty() {
-        described["warnings"] = context.alterations.iter().map(ToString::to_string).collect();
+    let unread = context.unread_name_members.iter().map(|it| format!("Name.{it} is not read"));
+    let warnings =
+        Vec::from_iter(context.alterations.iter().map(ToString::to_string).chain(unread));
+    if !warnings.is_empty() {
+        described["warnings"] = json!(warnings);
     }
     described
 }

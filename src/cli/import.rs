@@ -1,20 +1,23 @@
 //! `import`: loads a CSV dump of identity, or compares the replica with one.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
+use super::advice::{self, PROGRAM};
 use super::output::{self, Format};
 use crate::config::{ApplySettings, DatabaseSettings};
 use crate::reconcile::comparison::Comparison;
-use crate::reconcile::dump::{Dump, Remark};
+use crate::reconcile::dump::Dump;
 use crate::reconcile::parallel::THREADS;
-use crate::reconcile::repair::{self, Accept, Options, Rejected};
+use crate::reconcile::repair::{self, Change, Left, RepairRequest, Settled};
 use crate::reconcile::tally::{self, CompanyLine, Tally, UserLine};
 use crate::record::Source;
-use crate::replica::audit::Finding;
+use crate::replica::audit::{Authority, Finding, RepairOptions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +30,14 @@ pub struct Args {
     /// List the differences, change nothing, and exit 1 if there are any
     #[arg(long)]
     dry_run: bool,
-    /// How many differences a dry run lists; all are counted
+    /// When the dump began, such as 2026-03-01T02:00:00Z; rows last written before that are replaced,
+    /// even at a higher version
+    #[arg(long, value_name = "TIME", value_parser = time_with_zone)]
+    as_of: Option<DateTime<Utc>>,
+    /// Write names that may have been erased on purpose; this can undo a purge
+    #[arg(long)]
+    fill_blanks: bool,
+    /// How many keys each list holds; all are counted
     #[arg(long, value_name = "ROWS", default_value = "100")]
     limit: usize,
     #[command(flatten)]
@@ -38,11 +48,16 @@ pub struct Args {
     apply: ApplySettings,
 }
 
-/// The findings are as they were before the import.
+/// What `import` prints. It counts the findings as they were before the import.
 #[derive(Serialize)]
 struct Report {
+    warnings: Vec<String>,
+    verdict: String,
     differences: Vec<UserLine>,
     company_differences: Vec<CompanyLine>,
+    changes: Vec<Change>,
+    settled: Vec<Settled>,
+    left: Vec<Left>,
     dry_run: bool,
     user_rows: u64,
     company_rows: u64,
@@ -51,15 +66,20 @@ struct Report {
     missing: u64,
     behind: u64,
     different: u64,
-    /// The table's version is newer than the dump's, and stays.
+    /// Users whose stored version is above the dump's.
     ahead: u64,
     names_withheld: u64,
-    /// The user or the company is not in the dump.
+    /// Users who are not in the dump, or whose company is not.
     not_covered: u64,
     companies_different: usize,
+    /// The dump's users and companies that differ from what is stored at the same version.
+    changed_at_own_version: usize,
     users_written: u64,
     companies_written: u64,
     rejected: u64,
+    keys_settled: u64,
+    remarks: Vec<String>,
+    next_step: Option<String>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -73,51 +93,88 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         true => args.database.read_only_database(1)?,
         false => args.database.database(THREADS + 1)?,
     };
-    // Both headers and the schema first, so that a mistake costs no long read.
+    // Both headers and the schema are checked first, so that a mistake shows before the long read.
     let (users, companies) = (args.open(Source::User)?, args.open(Source::Company)?);
     database.check_schema()?;
+    if args.as_of.is_some() && args.as_of > Some(database.now()?) {
+        return Err(super::bad_usage("--as-of is in the future, by the database's clock"));
+    }
     let read = |source, dump| {
         let file = args.file_name(source);
-        let report = |line, remark| match remark {
-            Remark::Altered(change) => {
-                output::warn(&format!("{file}: line {line}: warning: {change}"))
-            }
-            Remark::Invalid(reason) => output::warn(&format!("{file}: line {line}: {reason}")),
-        };
-        Dump::read(dump, report).with_context(|| file.clone())
+        let report = |line, remark| output::warn(&format!("{file}: line {line}: {remark}"));
+        Dump::read(dump, &database, report).with_context(|| file.clone())
     };
     let (users, user_counts) = read(Source::User, users)?;
     let (companies, company_counts) = read(Source::Company, companies)?;
-    let mut comparison =
-        Comparison::with_dump(database, users, companies, args.apply.company_names)?;
+    let mut comparison = Comparison::with_dump(database, users, companies, &args.apply)?;
 
-    let options = Options {
+    let sources = Vec::from_iter(Source::BOTH.into_iter().filter(|it| args.path(*it).is_some()));
+    let authority = Authority::Dump(args.as_of);
+    let request = RepairRequest {
+        options: RepairOptions {
+            authority,
+            fills_blanks: args.fill_blanks,
+            may_lower: comparison.may_lower(),
+        },
+        sources: &sources,
+        only: None,
         dry_run: args.dry_run,
         batch_size: args.apply.batch_size,
-        accept: Accept::None,
-        on_rejected: &|Rejected { source, key, line, reason }| {
-            let line = line.map(|line| format!(" line {line}:")).unwrap_or_default();
-            let (file, who) = (args.file_name(source), source.label());
-            output::warn(&format!("{file}:{line} {who} {key}: rejected: {reason}"));
+        limit: args.limit,
+        on_rejected: &|key, place, reason| {
+            let (file, line) = (args.file_name(key.source), place.offset);
+            output::warn(&format!("{file}: line {line}: {key}: rejected: {reason}"));
         },
     };
     let limit = if args.dry_run { args.limit } else { 0 };
     let (mut tally, mut differences, started_at) =
         (Tally::default(), Vec::new(), comparison.started_at);
-    let written = repair::run(&mut comparison, &options, |user| {
+    // A company's name is stored twice: it is remembered, and its agents carry it.
+    let is_different = |finding| matches!(finding, Finding::Different(_));
+    let remembered = comparison.companies.0.iter().filter(|(_, it)| is_different(it.finding));
+    let mut changed_companies: BTreeSet<_> = remembered.map(|(id, _)| *id).collect();
+    let mut changed_users = 0;
+    let written = repair::run(&mut comparison, &request, |user| {
         tally.add(user, started_at);
+        changed_users += usize::from(is_different(user.own));
+        if let Some((company, finding)) = user.company
+            && is_different(finding)
+            && args.companies.is_some()
+        {
+            changed_companies.insert(company);
+        }
         if user.finding() >= Finding::NameWithheld && differences.len() < limit {
             differences.push(UserLine::of(user));
         }
     })?;
 
+    // A bad or rejected row may be the very one that a partition lost.
+    let invalid = user_counts.invalid + company_counts.invalid;
+    if let Some(as_of) = args.as_of.filter(|_| !args.dry_run && invalid + written.rejected == 0) {
+        sources.iter().try_for_each(|source| comparison.database.mark_dumped(*source, as_of))?;
+    }
+
     let report = Report {
+        warnings: advice::warnings(&comparison.disagreements),
+        verdict: match invalid {
+            0 => advice::repair_verdict(&written, args.dry_run),
+            _ => format!(
+                "The dump has bad rows: {invalid}. {}",
+                advice::repair_verdict(&written, args.dry_run)
+            ),
+        },
+        remarks: advice::what_was_left(&written),
+        next_step: (!args.dry_run).then(|| format!("{PROGRAM} verify")),
+        keys_settled: written.settled,
+        changes: if args.dry_run { written.first_changed } else { Vec::new() },
+        settled: written.first_settled,
+        left: written.first_left,
         differences,
         company_differences: tally::drifted_companies(&comparison.companies).take(limit).collect(),
         dry_run: args.dry_run,
         user_rows: user_counts.rows,
         company_rows: company_counts.rows,
-        invalid: user_counts.invalid + company_counts.invalid,
+        invalid,
         ok: tally.ok,
         missing: tally.missing,
         behind: tally.behind,
@@ -126,13 +183,27 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         names_withheld: tally.names_withheld,
         not_covered: tally.not_covered,
         companies_different: tally::drifted_companies(&comparison.companies).count(),
+        changed_at_own_version: changed_users + changed_companies.len(),
         users_written: written.users,
         companies_written: written.companies,
         rejected: written.rejected,
     };
     args.format.print(&report)?;
+    if report.changed_at_own_version > 0 {
+        output::warn(&format!(
+            "warning: rows that {} at their own version: {}. A true dump of a healthy replica \
+             changes none, so either the replica was damaged or this dump is",
+            if args.dry_run { "would change" } else { "changed" },
+            report.changed_at_own_version
+        ));
+    }
     let differs = tally.drift() + tally.names_withheld > 0 || report.companies_different > 0;
     Ok(output::exit_status(report.invalid + report.rejected > 0 || args.dry_run && differs))
+}
+
+fn time_with_zone(text: &str) -> Result<DateTime<Utc>, &'static str> {
+    let time = DateTime::parse_from_rfc3339(text.trim()).map(|time| time.to_utc());
+    time.map_err(|_| "expected a time with its zone, such as 2026-03-01T05:00:00+03:00")
 }
 
 impl Args {

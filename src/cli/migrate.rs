@@ -5,15 +5,15 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::config::DatabaseSettings;
-use crate::postgres::Progress;
+use crate::postgres::MigrationProgress;
 
 pub fn run(settings: &DatabaseSettings) -> anyhow::Result<ExitCode> {
     // The second connection is opened only to see what the first is waiting for.
     let database = settings.database(2)?;
     database.migrate(&mut |progress| match progress {
         // A closed pipe must not leave the schema half upgraded.
-        Progress::Done(what) => _ = writeln!(io::stdout(), "{what}."),
-        Progress::Notice(text) => output::warn(&format!("notice: {text}")),
+        MigrationProgress::Done(what) => _ = writeln!(io::stdout(), "{what}."),
+        MigrationProgress::Notice(text) => output::warn(&format!("notice: {text}")),
     })?;
     let fitness = database.fitness()?;
     for warning in &fitness.warnings {

@@ -1,5 +1,6 @@
 //! The command line: one module for each command.
 
+mod advice;
 mod apply;
 mod check;
 mod decode;
@@ -24,6 +25,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 use uuid::Uuid;
 
 use crate::config::{self, BadSettings, DatabaseSettings, Settings};
+use crate::telemetry::systemd::Journal;
 
 /// Keeps the wallet's PostgreSQL copy of user and agency names current from identity's Kafka topics
 ///
@@ -63,13 +65,14 @@ enum Command {
     Explain(explain::Args),
     /// Repair what `verify` finds, and fill in known company names
     ///
-    /// Leaves positions alone, and lowers a version only with --accept-latest. It is safe beside
-    /// running workers, and safe to interrupt.
+    /// It lowers a version only with --accept-latest, and leaves a name blank if it may have been
+    /// erased. It is safe beside running workers, and safe to interrupt.
     Resync(resync::Args),
     /// Load a CSV dump of identity, or with --dry-run compare the replica with one; needs no Kafka
     ///
-    /// Rows are validated as events are, and never overwrite a newer version. It is safe beside
-    /// running workers, and safe to interrupt. A bad row is reported by its line, and the rest load.
+    /// Rows are validated as events are, and replace a higher version only with --as-of. It is safe
+    /// beside running workers, and safe to interrupt. A bad row is reported by its line, and the rest
+    /// load.
     Import(import::Args),
     /// Pass over the one record at which a partition is stuck
     ///
@@ -78,7 +81,7 @@ enum Command {
     Skip(skip::Args),
     /// List or redrive dead letters
     #[command(subcommand)]
-    Dlq(dlq::Command),
+    Dlq(dlq::DlqCommand),
     /// Write the man pages
     #[command(hide = true)]
     Man { directory: PathBuf },
@@ -92,7 +95,9 @@ pub fn main() -> ExitCode {
     };
     // A closed pipe, as after `| head`, needs no message.
     if error.downcast_ref::<io::Error>().is_none_or(|it| it.kind() != io::ErrorKind::BrokenPipe) {
-        _ = writeln!(io::stderr(), "error: {}", output::printable(&format!("{error:#}")));
+        let priority = Journal::behind(io::stderr()).prefix(slog::Level::Error);
+        let message = output::printable(&format!("{error:#}"));
+        _ = writeln!(io::stderr(), "{priority}error: {message}");
     }
     ExitCode::from(if error.is::<BadSettings>() { 2 } else { 1 })
 }
@@ -108,7 +113,8 @@ fn parse() -> Result<Command, BadSettings> {
     })
 }
 
-/// By default the help shows each variable's current value, secrets and all.
+/// The clap command, with the variables' values hidden. By default the help shows them, secrets and
+/// all.
 fn interface() -> clap::Command {
     fn hide_values(command: clap::Command) -> clap::Command {
         command
@@ -138,7 +144,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Migrate(settings) => return migrate::run(&settings),
         Command::Run(settings) => run::run(settings, &unknown)?,
         Command::Decode(args) => decode::run(&args)?,
-        Command::Status(args) => status::run(&args)?,
+        Command::Status(args) => return status::run(&args),
         Command::Skip(args) => skip::run(&args)?,
         Command::Dlq(command) => dlq::run(&command)?,
         Command::Man { directory } => clap_mangen::generate_to(interface(), directory)?,

@@ -14,27 +14,47 @@ pub struct Format {
 }
 
 impl Format {
-    /// A report is a struct. For people, each of its lists becomes a table, and every other
-    /// field a line with its name.
+    /// Prints a report, which is any struct. For people, its `warnings` and its `verdict` or
+    /// `cause` come first. Then each list becomes a table, and each other field that is not zero a
+    /// line. Its `remarks` and `next_step` come last.
     pub fn print(self, report: &impl Serialize) -> anyhow::Result<()> {
         if self.json {
             return json(report);
         }
-        let mut legend = Vec::new();
-        for (name, value) in members(&serde_json::to_value(report)?) {
-            match value {
-                Value::Array(rows) if rows.is_empty() => {}
-                Value::Array(rows) => table(rows).and_then(|()| Ok(writeln!(io::stdout())?))?,
-                Value::Object(_) => {
-                    legend.extend(
-                        members(value)
-                            .map(|(inner, value)| vec![format!("{name} {inner}"), cell(value)]),
-                    );
-                }
+        let report = serde_json::to_value(report)?;
+        let (mut tables, mut legend, mut closing) = (Vec::new(), Vec::new(), Vec::new());
+        for (name, value) in members(&report) {
+            match (name.as_str(), value) {
+                ("warnings", Value::Array(warnings)) => warnings
+                    .iter()
+                    .try_for_each(|it| writeln!(io::stdout(), "Warning: {}", cell(it)))?,
+                ("verdict" | "cause", _) => writeln!(io::stdout(), "{}", cell(value))?,
+                // `ok` is left out, since the verdict says the same.
+                ("ok", Value::Bool(_)) => {}
+                ("remarks", Value::Array(remarks)) => closing.extend(remarks.iter().map(cell)),
+                ("next step", _) => closing.push(format!("Next step: {}", cell(value))),
+                (_, Value::Array(rows)) => tables.push(rows),
+                (_, Value::Object(_)) => legend.extend(
+                    members(value)
+                        .map(|(inner, value)| vec![format!("{name} {inner}"), cell(value)]),
+                ),
                 _ => legend.push(vec![name, cell(value)]),
             }
         }
-        align(&legend)
+        let mut is_first = report.get("verdict").or(report.get("cause")).is_none();
+        let mut gap =
+            || if std::mem::take(&mut is_first) { Ok(()) } else { writeln!(io::stdout()) };
+        for rows in tables {
+            gap()?;
+            table(rows)?;
+        }
+        for lines in [legend, closing.into_iter().map(|line| vec![line]).collect()] {
+            if !lines.is_empty() {
+                gap()?;
+                align(&lines)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -42,7 +62,7 @@ pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string(value)?)?)
 }
 
-/// A line on stderr about one record or row. The work goes on even if nobody reads it.
+/// Writes a line on stderr about one record or row. The work goes on even if nobody reads it.
 pub fn warn(line: &str) {
     _ = writeln!(io::stderr(), "{}", printable(line));
 }
@@ -51,7 +71,8 @@ pub fn exit_status(has_found_a_fault: bool) -> ExitCode {
     ExitCode::from(u8::from(has_found_a_fault))
 }
 
-/// Each row is a struct, whose fields name the columns. A row may leave some out.
+/// Prints an aligned table. Each row is a struct, whose fields name the columns. A row may leave
+/// some out.
 pub fn table(rows: &[impl Serialize]) -> anyhow::Result<()> {
     let rows = rows.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
     let mut columns: Vec<&str> = Vec::new();
@@ -80,8 +101,13 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
+/// An object's members, but for those that are zero, false, null or an empty list.
 fn members(value: &Value) -> impl Iterator<Item = (String, &Value)> {
-    value.as_object().into_iter().flatten().map(|(name, value)| (name.replace('_', " "), value))
+    let is_nothing = |it: &Value| {
+        it.is_null() || *it == false || *it == 0 || it.as_array().is_some_and(Vec::is_empty)
+    };
+    let members = value.as_object().into_iter().flatten().filter(move |(_, it)| !is_nothing(it));
+    members.map(|(name, value)| (name.replace('_', " "), value))
 }
 
 fn cell(value: &Value) -> String {

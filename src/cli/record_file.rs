@@ -6,16 +6,17 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
+use chrono::DateTime;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;
 use serde_json::value::RawValue;
 
-use crate::config::{MetadataSettings, Topics};
+use crate::config::{MetadataSettings, TopicSettings};
 use crate::decode::{self, Bytes, Decoded, MetadataNames};
 use crate::record::{Header, Record};
 
-/// Room for the largest valid value with every byte of it escaped.
+/// The longest line that is read. It fits the largest valid value with every byte escaped.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 const KCAT: &str = "`kcat -C -J -e -b BROKERS -t TOPIC` prints records in the right form";
@@ -26,14 +27,14 @@ pub struct RecordFile {
     /// JSON Lines as `kcat -C -J` prints them, or - for stdin; only topic and payload are required
     file: PathBuf,
     #[command(flatten)]
-    topics: Topics,
+    topics: TopicSettings,
     #[command(flatten)]
     metadata: MetadataSettings,
 }
 
-pub struct Records<'a> {
+pub struct FileRecords<'a> {
     input: Box<dyn BufRead>,
-    topics: &'a Topics,
+    topics: &'a TopicSettings,
     names: MetadataNames,
     line: u64,
 }
@@ -44,7 +45,7 @@ pub struct Numbered {
 }
 
 impl RecordFile {
-    pub fn open(&self) -> anyhow::Result<Records<'_>> {
+    pub fn open(&self) -> anyhow::Result<FileRecords<'_>> {
         self.topics.check()?;
         let input: Box<dyn BufRead> = if self.file == Path::new("-") {
             Box::new(io::stdin().lock())
@@ -53,11 +54,11 @@ impl RecordFile {
                 .with_context(|| format!("cannot open {}", self.file.display()))?;
             Box::new(BufReader::new(file))
         };
-        Ok(Records { input, topics: &self.topics, names: self.metadata.names(), line: 0 })
+        Ok(FileRecords { input, topics: &self.topics, names: self.metadata.names(), line: 0 })
     }
 }
 
-impl Iterator for Records<'_> {
+impl Iterator for FileRecords<'_> {
     type Item = anyhow::Result<Numbered>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -65,7 +66,7 @@ impl Iterator for Records<'_> {
     }
 }
 
-impl Records<'_> {
+impl FileRecords<'_> {
     fn read(&mut self) -> anyhow::Result<Option<Numbered>> {
         let mut bytes = Vec::new();
         loop {
@@ -90,32 +91,33 @@ impl Records<'_> {
     }
 
     fn decode(&self, text: &[u8]) -> anyhow::Result<Decoded> {
-        let Line { topic, headers, payload } =
+        let KcatLine { topic, ts, headers, payload } =
             parse(text).map_err(|fault| anyhow!("{fault}; {KCAT}"))?;
         let source = self.topics.source_of(&topic).context(
             "its topic is neither WALLET_SYNC_USERS_TOPIC nor WALLET_SYNC_COMPANIES_TOPIC",
         )?;
         let headers = headers.map(|headers| headers.0).unwrap_or_default();
-        let record =
-            Record { headers, value: payload.map(|bytes| bytes.0).into(), ..Record::default() };
+        let timestamp = ts.as_i64().and_then(DateTime::from_timestamp_millis);
+        let value = payload.map(|bytes| bytes.0).into();
+        let record = Record { timestamp, headers, value, ..Record::default() };
         Ok(decode::decode(&self.names, source, &record))
     }
 }
 
-/// The parser's own messages are dropped, since they quote the line.
-fn parse(text: &[u8]) -> Result<Line<Bytes>, Malformed> {
+/// Parses one line. The parser's own messages are dropped, since they quote the line.
+fn parse(text: &[u8]) -> Result<KcatLine<Bytes>, Malformed> {
     if !text.starts_with(b"{") {
         return Err(Malformed::NotRecord);
     }
-    // As bytes, since kcat copies a value into its string whether or not it is UTF-8.
+    // The payload is read as bytes, since kcat copies a value whether or not it is UTF-8.
     match serde_json::from_slice(text) {
         // The payload may be an object instead.
         Err(error) if error.is_data() => {}
         parsed => return Ok(parsed?),
     }
-    match serde_json::from_slice::<Line<&RawValue>>(text)? {
-        Line { topic, headers, payload: Some(object) } if object.get().starts_with('{') => {
-            Ok(Line { topic, headers, payload: Some(Bytes(object.get().into())) })
+    match serde_json::from_slice::<KcatLine<&RawValue>>(text)? {
+        KcatLine { topic, ts, headers, payload: Some(object) } if object.get().starts_with('{') => {
+            Ok(KcatLine { topic, ts, headers, payload: Some(Bytes(object.get().into())) })
         }
         _ => Err(Malformed::NotRecord),
     }
@@ -145,15 +147,20 @@ enum Malformed {
 
 #[derive(Deserialize)]
 #[serde(bound = "Payload: Deserialize<'de>")]
-struct Line<Payload> {
+struct KcatLine<Payload> {
     topic: String,
+    /// The record's timestamp in milliseconds. An odd one is no reason to refuse the line.
+    #[serde(default)]
+    ts: serde_json::Value,
     headers: Option<Headers>,
-    /// Null, but not absent: a misspelt key must not pass for a tombstone.
+    /// The record's value. It may be null but not absent, so that a misspelt key does not pass for
+    /// a tombstone.
     #[serde(deserialize_with = "Option::deserialize")]
     payload: Option<Payload>,
 }
 
-/// Names and values in turn, as kcat prints them, or an object.
+/// A record's headers: either a list of names and values in turn, as kcat prints them, or an
+/// object.
 struct Headers(Vec<Header>);
 
 impl<'de> Deserialize<'de> for Headers {

@@ -15,12 +15,13 @@ use crate::telemetry::{Metrics, Reporter, Tracer, Watchdog, log, systemd};
 use crate::threads::{self, Signal};
 use crate::worker::{self, Budget, Worker, WorkerState};
 
-/// With a second each for the last spans and log lines, the process is gone within ten.
+/// How long the worker may take to stop. The last spans and log lines get a second each after that,
+/// so the process is gone within ten seconds.
 const STOP_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<()> {
     settings.topics.check()?;
-    // One connection more than the writers', for positions and pruning.
+    // The pool has a connection for each writer, and one more for positions and pruning.
     let database = settings.database.database(settings.run.writers + 1)?;
     let cluster = settings.kafka.cluster()?;
     let otel = otel::from_environment();
@@ -38,8 +39,10 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     otel.warnings.iter().for_each(|warning| warn!(log, "traces-misconfigured"; "error" => warning));
 
     let tracer = Tracer::start(otel.traces, log.clone(), metrics.spans_dropped.clone());
-    let (state, watchdog) =
-        (Arc::new(WorkerState::new()), Arc::new(Watchdog::new(longest_turn(&settings))));
+    let (state, watchdog) = (
+        Arc::new(WorkerState::new(settings.instance())),
+        Arc::new(Watchdog::new(longest_turn(&settings))),
+    );
     let observed = Arc::clone(&state);
     http::serve(
         listener,
@@ -51,7 +54,7 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     );
     let reporter =
         Reporter::new(log.clone(), metrics.clone(), tracer.clone(), settings.run.log_rate);
-    let budget = Budget::default();
+    let budget = Budget::new(Arc::clone(&watchdog));
     let worker = Arc::new(Worker {
         settings,
         cluster,
@@ -97,7 +100,8 @@ fn on_termination(log: Logger) -> anyhow::Result<Signal> {
     Ok(terminated)
 }
 
-/// The longest backoff, and ten timeouts run out in a row.
+/// The longest that one pass of a healthy thread's loop can take: the longest backoff, and then ten
+/// timeouts in a row.
 fn longest_turn(settings: &Settings) -> Duration {
     let kafka = settings.kafka.kafka_timeout.max(settings.run.kafka_session_timeout);
     Duration::from_secs(60) + kafka.max(settings.database.database_timeout) * 10

@@ -1,16 +1,19 @@
 //! `skip`: moves a stuck partition past one record.
 
+use std::io::{self, Write};
+
 use anyhow::{Context, bail};
+use chrono::Utc;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::output::Format;
-use crate::config::{DatabaseSettings, KafkaSettings, MetadataSettings, Topics};
+use super::output::{self, Format};
+use crate::config::{DatabaseSettings, KafkaSettings, MetadataSettings, TopicSettings};
 use crate::decode::{self, Decoded, Verdict};
 use crate::kafka::{FetcherSetting, Scan};
-use crate::postgres::Error;
-use crate::record::TopicPartition;
-use crate::replica::{MessageId, Version};
+use crate::postgres::{Blockage, Error, Position};
+use crate::record::{Place, TopicPartition};
+use crate::replica::{Event, MessageId, Version};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +22,7 @@ pub struct Args {
     /// The partition's number
     #[arg(value_parser = clap::value_parser!(i32).range(0..))]
     partition: i32,
-    /// The record's offset, which must be the partition's position
+    /// The offset of the record at which it is stuck
     #[arg(value_parser = clap::value_parser!(i64).range(0..))]
     offset: i64,
     #[command(flatten)]
@@ -29,7 +32,7 @@ pub struct Args {
     #[command(flatten)]
     kafka: KafkaSettings,
     #[command(flatten)]
-    topics: Topics,
+    topics: TopicSettings,
     #[command(flatten)]
     metadata: MetadataSettings,
 }
@@ -39,13 +42,16 @@ struct Report<'a> {
     topic: &'a str,
     partition: i32,
     offset: i64,
-    /// `user`, `company`, `ignored` or `invalid`, as `decode` says.
+    /// What kind of record was skipped: `user` or `company`.
     skipped: &'static str,
-    key: Option<Uuid>,
-    version: Option<Version>,
+    key: Uuid,
+    version: Version,
     message_id: Option<MessageId>,
-    /// Why it is ignored or invalid.
+    /// Why it could not be applied. Null if it was already skipped.
     reason: Option<String>,
+    already_skipped: bool,
+    /// The seconds until the next retry. It is null if no worker is waiting to retry.
+    resumes_in_s: Option<u64>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -63,35 +69,88 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let mut scan = Scan::open(&cluster, partition.clone(), FetcherSetting::Wire)?;
     let topic_id = scan.reader.topic_id();
-    match database.next_offset(&partition, topic_id)? {
-        Some(position) if position == offset => {}
-        Some(position) => {
-            bail!("{partition} is at offset {position}, and only that record can be skipped")
-        }
-        None => bail!("no worker has begun {partition}, so there is nothing to skip"),
-    }
+    let position = database.position(&partition, topic_id)?;
+    let position = position
+        .with_context(|| format!("no worker has begun {partition}, so there is nothing to skip"))?;
     let record = scan.record_at(offset)?;
     let record = record.with_context(|| format!("{partition} has no record at offset {offset}"))?;
-    match database.skip(&partition, topic_id, offset) {
-        Err(Error::PositionMoved) => bail!("{partition} has just moved on, so nothing was skipped"),
-        result => result?,
-    }
-
-    let Decoded { verdict, message_id, .. } =
+    let Decoded { verdict, message_id, context } =
         decode::decode(&args.metadata.names(), source, &record);
-    let (skipped, snapshot, reason) = match verdict {
-        Verdict::Upsert(snapshot) => (source.label(), Some(snapshot), None),
-        Verdict::Ignored(ignored) => ("ignored", None, Some(ignored.to_string())),
-        Verdict::Invalid(invalid) => ("invalid", None, Some(invalid.to_string())),
+    let Verdict::Upsert(snapshot) = verdict else { bail!(refusal(&partition, &position, offset)) };
+    let (place, time) =
+        (Place { partition: args.partition, offset }, context.time.or(Some(Utc::now())));
+    let event = Event { message_id, snapshot, time, place, correction: None };
+
+    let already_skipped = database.is_skipped(&partition, topic_id, &event)?;
+    let reason = match &position.blockage {
+        _ if already_skipped => None,
+        Some(Blockage { cause, is_record: true }) if position.next_offset == offset => {
+            match database.skip(&partition, topic_id, &event) {
+                Err(Error::PositionMoved) => {
+                    bail!("nothing was skipped: {partition} has just moved on")
+                }
+                result => result?,
+            }
+            Some(cause.clone())
+        }
+        _ => bail!(refusal(&partition, &position, offset)),
     };
-    args.format.print(&Report {
+    let report = Report {
         topic: &args.topic,
         partition: args.partition,
         offset,
-        skipped,
-        key: snapshot.as_ref().map(|snapshot| snapshot.key()),
-        version: snapshot.map(|snapshot| snapshot.version()),
-        message_id,
+        skipped: source.label(),
+        key: event.snapshot.key(),
+        version: event.snapshot.version(),
+        message_id: event.message_id,
         reason,
-    })
+        already_skipped,
+        resumes_in_s: position.retry_in_s,
+    };
+    if args.format.json {
+        output::json(&report)
+    } else {
+        Ok(writeln!(io::stdout(), "{}", report.describe(&partition))?)
+    }
+}
+
+/// Says why nothing was skipped. It never offers the offset of a record that has not failed.
+fn refusal(partition: &TopicPartition, position: &Position, offset: i64) -> String {
+    let at = position.next_offset;
+    match &position.blockage {
+        Some(Blockage { is_record: true, .. }) if at == offset => {
+            "nothing was skipped: that record is no upsert by these settings; use the worker's"
+                .to_owned()
+        }
+        Some(Blockage { cause, is_record: true }) => {
+            format!(
+                "nothing was skipped: {partition} is stuck at offset {at}, not at {offset}: {cause}"
+            )
+        }
+        Some(Blockage { cause, is_record: false }) => {
+            format!(
+                "nothing was skipped: no record of {partition} is known to be at fault: {cause}"
+            )
+        }
+        None => format!(
+            "nothing was skipped: {partition} is not stuck on the record at offset {offset}, which has not failed"
+        ),
+    }
+}
+
+impl Report<'_> {
+    fn describe(&self, partition: &TopicPartition) -> String {
+        let Report { offset, skipped, key, version, .. } = self;
+        let verb = if self.already_skipped { "was already skipped" } else { "is skipped" };
+        let when = match self.resumes_in_s {
+            Some(seconds) => format!("at its next retry, in about {seconds} s"),
+            None => "as soon as a worker has it, if it has not already".to_owned(),
+        };
+        format!(
+            "The record at offset {offset} of {partition} {verb}: {skipped} {key}, version {}.\n\
+             The partition resumes {when}.\n\
+             That {skipped} stays out of date until a newer event or a repair: see `explain {key}`.",
+            version.0
+        )
+    }
 }

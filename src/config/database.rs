@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use clap::Args;
+use clap::builder::PathBufValueParser;
 
 use super::secret::Secret;
+use super::tidy::{Tidy, tidy};
 use super::{BadSettings, seconds};
 use crate::postgres::{Access, Connector, Database, Target};
 
@@ -19,6 +21,7 @@ pub struct DatabaseSettings {
 
     /// A file that holds the URL
     #[arg(long, env = "WALLET_SYNC_DATABASE_URL_FILE", value_name = "FILE")]
+    #[arg(value_parser = Tidy(PathBufValueParser::new()))]
     database_url_file: Option<PathBuf>,
 
     /// The password, in place of one in the URL
@@ -27,21 +30,22 @@ pub struct DatabaseSettings {
 
     /// A file that holds the password
     #[arg(long, env = "WALLET_SYNC_DATABASE_PASSWORD_FILE", value_name = "FILE")]
+    #[arg(value_parser = Tidy(PathBufValueParser::new()))]
     database_password_file: Option<PathBuf>,
 
     /// The limit on connecting and on a statement; a wait for a lock gets a third of it
     #[arg(long, env = "WALLET_SYNC_DATABASE_TIMEOUT", value_name = "SECONDS")]
-    #[arg(default_value = "30", value_parser = seconds)]
+    #[arg(default_value = "30", value_parser = Tidy(seconds))]
     pub database_timeout: Duration,
 }
 
 impl DatabaseSettings {
-    /// On the first server that accepts writes.
+    /// A pool of connections to the first server that accepts writes.
     pub fn database(&self, connections: u32) -> Result<Database, BadSettings> {
         self.pool(connections, Access::Write)
     }
 
-    /// For commands that only read: a read-only role will do, and so will a standby.
+    /// A pool for commands that only read. A read-only role will do, and so will a standby.
     pub fn read_only_database(&self, connections: u32) -> Result<Database, BadSettings> {
         self.pool(connections, Access::Read)
     }
@@ -63,7 +67,7 @@ impl DatabaseSettings {
         )?;
         let connector = Connector::new(move || {
             let password = password.as_ref().map(Secret::read).transpose()?;
-            Target::parse(url.read()?.trim(), password.as_deref(), access).context(URL)
+            Target::parse(tidy(&url.read()?), password.as_deref(), access).context(URL)
         })?;
         Ok(Database::new(connector, connections, self.database_timeout))
     }

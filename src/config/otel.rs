@@ -9,6 +9,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
+use super::tidy::tidy;
 use crate::telemetry::TraceSettings;
 use crate::telemetry::trace::{Attribute, Sampler};
 use crate::tls::{TlsFile, TlsFiles};
@@ -20,7 +21,7 @@ const URL: &str = "a URL such as http://HOST:4318";
 pub struct Otel {
     /// `None` if traces have nowhere to go or are turned off.
     pub traces: Option<TraceSettings>,
-    /// One for each variable that was passed over, and why.
+    /// A warning for each variable that was ignored, with the reason.
     pub warnings: Vec<String>,
 }
 
@@ -75,7 +76,8 @@ impl Variables<'_> {
         })
     }
 
-    /// A bad file is kept: exports fail until it is mended, rather than trust other roots.
+    /// Reads the TLS settings. A bad file stays in them, so that exports fail until it is mended
+    /// and never fall back on other roots.
     fn tls(&mut self) -> TlsFiles {
         let mut file = |suffix| {
             exporter_names(suffix).into_iter().find_map(|setting| {
@@ -122,7 +124,7 @@ impl Variables<'_> {
         Sampler { follows_parent, ratio: ratio.unwrap_or(1.0) }
     }
 
-    /// Empty is the same as unset.
+    /// Reads one variable, and warns if it does not parse. An empty one counts as unset.
     fn get<T>(
         &mut self,
         name: &str,
@@ -130,7 +132,7 @@ impl Variables<'_> {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Option<T> {
         let value = (self.lookup)(name)?;
-        let parsed = match value.to_str().map(str::trim) {
+        let parsed = match value.to_str().map(tidy) {
             Some("") => return None,
             text => text.and_then(parse),
         };
@@ -150,7 +152,8 @@ impl Variables<'_> {
     }
 }
 
-/// The variable for traces wins over the one for all signals.
+/// The two variables for an exporter's setting. The one for traces wins over the one for all
+/// signals.
 fn exporter_names(suffix: &str) -> [String; 2] {
     [format!("OTEL_EXPORTER_OTLP_TRACES_{suffix}"), format!("OTEL_EXPORTER_OTLP_{suffix}")]
 }

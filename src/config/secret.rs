@@ -4,20 +4,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use crate::setting_file;
+
 pub enum Secret {
     Value(String),
     File { variable: String, path: PathBuf },
 }
 
 impl Secret {
-    /// From the variable `name`, or from the file that `{name}_FILE` points to, which must be
-    /// readable now.
+    /// Takes the secret from the variable `name`, or from the file that `{name}_FILE` points to,
+    /// which must be readable now.
     pub fn new(
         name: &str,
         value: Option<&str>,
         file: Option<&Path>,
     ) -> anyhow::Result<Option<Secret>> {
-        let Some(path) = file else { return Ok(value.map(|it| Secret::Value(it.to_owned()))) };
+        let Some(path) = file else {
+            return Ok(value.map(|it| Secret::Value(without_line_end(it).to_owned())));
+        };
         ensure!(value.is_none(), "{name} and {name}_FILE are both set; keep one");
         let file = Secret::File { variable: format!("{name}_FILE"), path: path.to_owned() };
         let value = file.read()?;
@@ -31,11 +35,15 @@ impl Secret {
             Secret::Value(value) => return Ok(value.clone()),
             Secret::File { variable, path } => (variable, path),
         };
-        // The path is not shown, in case the secret itself was put in its place.
         let text = std::fs::read_to_string(path)
-            .with_context(|| format!("{variable}: cannot read the file"))?;
-        let secret = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+            .with_context(|| setting_file::unreadable(variable, path))?;
+        let secret = without_line_end(text.trim_start_matches('\u{feff}'));
         ensure!(!secret.is_empty(), "{variable}: the file is empty");
         Ok(secret.to_owned())
     }
+}
+
+/// Removes only the line end. Spaces and quotes stay, since they may be part of a password.
+fn without_line_end(text: &str) -> &str {
+    text.trim_end_matches(['\r', '\n'])
 }

@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::fields::Field;
 use super::json::{Json, Object};
 use super::snapshot::{NAME, id_field};
-use super::{Fault, Invalid};
+use super::{FieldFault, Invalid};
 use crate::record::Source;
 
 const THE_VALUE: &str = "the value";
@@ -15,7 +15,8 @@ const BASE64: Field = Field::new("data_base64");
 const CARRIERS: [Field; 4] =
     [Field::new("Payload"), Field::new("Data"), Field::new("Message"), BASE64];
 
-/// Connect's schema wrapper around an outbox envelope makes two; this leaves room.
+/// The most envelopes that are unwrapped. Kafka Connect's schema wrapper around an outbox envelope
+/// makes two, and this leaves room for more.
 const MAX_ENVELOPES: usize = 4;
 
 /// Holds each layer of JSON that came quoted or in base64, so that a [`Body`] can borrow from it.
@@ -24,13 +25,14 @@ pub struct Buffers([Option<Vec<u8>>; MAX_ENVELOPES + 1]);
 
 type Unused<'a> = IterMut<'a, Option<Vec<u8>>>;
 
-/// `Ok(None)` is a tombstone.
-type Content<'a> = Result<Option<Object<'a>>, Invalid>;
+/// A JSON object, or the reason why there is none. `Ok(None)` is a tombstone.
+type ParsedObject<'a> = Result<Option<Object<'a>>, Invalid>;
 
 pub struct Body<'a> {
-    /// Outermost first. They are kept when the event is unreadable: their type may say to ignore it.
+    /// The envelopes, outermost first. They are kept even if the event is unreadable, since their
+    /// type may say to ignore it.
     pub envelopes: Vec<Object<'a>>,
-    pub event: Content<'a>,
+    pub event: ParsedObject<'a>,
 }
 
 impl<'a> Body<'a> {
@@ -53,7 +55,7 @@ impl<'a> Body<'a> {
         body
     }
 
-    pub fn bare(event: Content<'a>) -> Body<'a> {
+    pub fn bare(event: ParsedObject<'a>) -> Body<'a> {
         Body { envelopes: Vec::new(), event }
     }
 }
@@ -79,17 +81,17 @@ fn carrier<'a>(object: &Object<'a>) -> Option<(Field, Json<'a>)> {
     Some(best)
 }
 
-fn parse_carried<'a>(field: Field, carried: Json<'a>, unused: &mut Unused<'a>) -> Content<'a> {
+fn parse_carried<'a>(field: Field, carried: Json<'a>, unused: &mut Unused<'a>) -> ParsedObject<'a> {
     if field.name != BASE64.name || carried.is_null() {
         return parse(carried.source().as_bytes(), field.label, unused);
     }
     let decoded = carried.string().and_then(|text| BASE64_STANDARD.decode(&*text).ok());
-    parse_owned(decoded.ok_or(field.invalid(Fault::NotBase64))?, field.label, unused)
+    parse_owned(decoded.ok_or(field.invalid(FieldFault::NotBase64))?, field.label, unused)
 }
 
-fn parse<'a>(bytes: &'a [u8], part: &'static str, unused: &mut Unused<'a>) -> Content<'a> {
+fn parse<'a>(bytes: &'a [u8], part: &'static str, unused: &mut Unused<'a>) -> ParsedObject<'a> {
     let json = match bytes {
-        // Schema Registry: a zero byte and the schema's id.
+        // Schema Registry puts a zero byte and the schema's id before the JSON.
         [0, _, _, _, _, json @ ..] => json,
         json => json,
     };
@@ -109,7 +111,11 @@ fn parse<'a>(bytes: &'a [u8], part: &'static str, unused: &mut Unused<'a>) -> Co
     Object::parse(text, part).map(Some)
 }
 
-fn parse_owned<'a>(bytes: Vec<u8>, part: &'static str, unused: &mut Unused<'a>) -> Content<'a> {
-    let buffer = unused.next().ok_or(Invalid::Field(part, Fault::NotObject))?;
+fn parse_owned<'a>(
+    bytes: Vec<u8>,
+    part: &'static str,
+    unused: &mut Unused<'a>,
+) -> ParsedObject<'a> {
+    let buffer = unused.next().ok_or(Invalid::Field(part, FieldFault::NotObject))?;
     parse(buffer.insert(bytes), part, unused)
 }

@@ -8,7 +8,8 @@ use super::fields::Name;
 const TRANSPORT_TYPES: [&str; 6] =
     ["MT_EVENT", "MT_COMMAND", "MT_DOCUMENT", "com.dapr.event.sent", "Object", "IntegrationEvent"];
 
-/// A type with one of these in it reports on an upsert, and may quote it whole.
+/// A type with one of these words in it reports that an upsert failed, and may quote that upsert
+/// whole.
 const FAILURE_WORDS: [&str; 5] = ["fault", "failed", "failure", "error", "rejected"];
 
 /// The types that are one topic's upsert.
@@ -16,7 +17,8 @@ const FAILURE_WORDS: [&str; 5] = ["fault", "failed", "failure", "error", "reject
 pub struct UpsertTypes {
     letters: &'static str,
     listed: Vec<Name>,
-    /// Nearly all of a topic's records spell the type alike, so it is worked out only once.
+    /// The first spelling that was found to be the upsert. Nearly all of a topic's records use the
+    /// same, so they need no more work.
     first_seen: OnceLock<String>,
 }
 
@@ -35,7 +37,8 @@ impl UpsertTypes {
         self.listed.push(Name::of(name.as_bytes()));
     }
 
-    /// `None` if the text names only the transport. In a header, `;` separates an event's types.
+    /// Says which event a type names, or `None` if it names only the transport. In a header, `;`
+    /// separates an event's types.
     pub(super) fn classify(&self, text: &str) -> Option<EventType> {
         if self.first_seen.get().is_some_and(|seen| seen == text) {
             return Some(EventType::Upsert);
@@ -70,7 +73,7 @@ fn is_transport(name: &str) -> bool {
         .any(|it| it.eq_ignore_ascii_case(name) || it.eq_ignore_ascii_case(unqualified))
 }
 
-/// A CLR name goes on with `, Assembly, Version=…`, which changes from build to build.
+/// Cuts off the `, Assembly, Version=…` of a .NET type's name, which changes from build to build.
 fn without_assembly(name: &str) -> &str {
     name.split_once(',').map_or(name, |(name, _)| name.trim_end())
 }

@@ -1,6 +1,6 @@
 //! Fields and headers, found by name regardless of case, `-` and `_`.
 
-use super::{Fault, Invalid};
+use super::{FieldFault, Invalid};
 
 /// A name as a 64-bit FNV-1a hash of its significant bytes, so that comparing two is one step.
 #[derive(Clone, Copy, PartialEq)]
@@ -55,7 +55,7 @@ impl Field {
         Field { label, name: Name::of(label.as_bytes()) }
     }
 
-    pub fn invalid(self, fault: Fault) -> Invalid {
+    pub fn invalid(self, fault: FieldFault) -> Invalid {
         Invalid::Field(self.label, fault)
     }
 }
@@ -70,12 +70,16 @@ impl<T: Copy> Fields<T> {
         self.entries.push((name, value));
     }
 
-    /// Of a repeated name the last counts, as in .NET.
+    /// The value under this name. If the name is repeated, the last one counts, as in .NET.
     pub fn get(&self, name: Name) -> Option<T> {
         if self.filter & name.bit() == 0 {
             return None;
         }
         self.entries.iter().rfind(|(other, _)| *other == name).map(|(_, value)| *value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Name, T)> {
+        self.entries.iter().copied()
     }
 
     pub fn is_empty(&self) -> bool {

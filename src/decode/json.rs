@@ -2,13 +2,14 @@
 //! so a phone number is never copied and a field we do not read cannot fail.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::fields::{Fields, Name};
-use super::{Fault, Invalid};
+use super::{FieldFault, Invalid};
 
 const MAX_DEPTH: usize = 128;
 
@@ -19,17 +20,18 @@ pub type Object<'a> = Fields<Json<'a>>;
 pub struct Json<'a>(&'a str);
 
 /// A JSON string as bytes, which need not be UTF-8.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bytes(pub Vec<u8>);
 
 impl<'a> Object<'a> {
-    /// `part` names the text in a reason.
+    /// Parses one level of an object. `part` is what an error calls the text, such as "the value".
     pub fn parse(text: &'a str, part: &'static str) -> Result<Object<'a>, Invalid> {
         if is_too_deep(text) {
             return Err(Invalid::TooDeep(part));
         }
         // The parser's own message is dropped, since it quotes values.
         serde_json::from_str(text).map_err(|_| match serde_json::from_str::<IgnoredAny>(text) {
-            Ok(_) => Invalid::Field(part, Fault::NotObject),
+            Ok(_) => Invalid::Field(part, FieldFault::NotObject),
             Err(error) => Invalid::NotJson { part, line: error.line(), column: error.column() },
         })
     }
@@ -56,11 +58,17 @@ impl<'a> Json<'a> {
         self.0.starts_with('{').then(|| serde_json::from_str(self.0).ok())?
     }
 
+    /// An object's members under their names as spelled, which an [`Object`] does not keep.
+    pub fn spelled_members(self) -> BTreeMap<Bytes, Json<'a>> {
+        serde_json::from_str(self.0).unwrap_or_default()
+    }
+
     pub fn items(self) -> Option<Vec<Json<'a>>> {
         self.0.starts_with('[').then(|| serde_json::from_str(self.0).ok())?
     }
 
-    /// `None` also for a string with half of a surrogate pair, which is not Unicode text.
+    /// A string's text. It is `None` for any other value, and for a string with half of a surrogate
+    /// pair, which is not Unicode text.
     pub fn string(self) -> Option<Cow<'a, str>> {
         let quoted = self.0.strip_prefix('"')?.strip_suffix('"')?;
         match memchr::memchr(b'\\', quoted.as_bytes()) {
@@ -116,7 +124,7 @@ impl<'a> Json<'a> {
     }
 }
 
-/// serde_json does not limit the depth of what it skips.
+/// Whether the text nests deeper than [`MAX_DEPTH`]. serde_json sets no limit on what it skips.
 fn is_too_deep(text: &str) -> bool {
     let count = |bracket| memchr::memchr_iter(bracket, text.as_bytes()).count();
     if count(b'{') + count(b'[') <= MAX_DEPTH {
@@ -165,7 +173,8 @@ impl<'de> Deserialize<'de> for Object<'de> {
     }
 }
 
-/// Read as bytes, so that half of a surrogate pair in an unread member's name is no error.
+/// A name is read as bytes, so that half of a surrogate pair in an unread member's name is no
+/// error.
 impl<'de> Deserialize<'de> for Name {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_bytes(FromBytes(Name::of))

@@ -1,13 +1,14 @@
-//! One spelling for each id.
+//! Gives each message id one spelling, so that the inbox recognises it in any form.
 
 use uuid::Uuid;
 
 use crate::replica::MessageId;
 
-/// Well inside what a btree entry holds, and short enough for a log line.
+/// A longer id is hashed. This length fits well inside a btree entry, and suits a log line.
 const MAX_BYTES: usize = 256;
 
-/// `None` for an id that many events would share, since the inbox would swallow all but the first.
+/// The id as the inbox stores it. It is `None` for an id that many events would share, since the
+/// inbox would drop all but the first of them.
 pub fn canonical(text: &str, own_ids: [Option<Uuid>; 2]) -> Option<MessageId> {
     let id = match parse_guid(text) {
         Some(guid) if guid.is_nil() || own_ids.contains(&Some(guid)) => return None,
@@ -24,7 +25,7 @@ pub fn key_id(key: &[u8]) -> Option<Uuid> {
     parse_guid(str::from_utf8(key).ok()?.trim_matches('"'))
 }
 
-/// Any of .NET's five formats (N, D, B, P, X), or a URN.
+/// Parses a GUID in any of .NET's five formats (N, D, B, P, X), or a URN.
 pub fn parse_guid(text: &str) -> Option<Uuid> {
     let text = text.trim();
     if text.starts_with("{0x") {

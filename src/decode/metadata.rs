@@ -10,7 +10,7 @@ use super::correlation::{Correlation, TraceParent};
 use super::event_type::{EventType, UpsertTypes};
 use super::fields::{Fields, Name};
 use super::json::{Json, Object};
-use super::table::{MetadataNames, Places, Row};
+use super::table::{MetadataLookup, MetadataNames, Places};
 use super::{message_id, shown};
 use crate::record::{Header, Source};
 use crate::replica::MessageId;
@@ -23,7 +23,7 @@ pub struct Metadata<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Found<'a> {
+enum MetadataValue<'a> {
     Header(&'a str),
     Member(Json<'a>),
 }
@@ -56,15 +56,16 @@ impl<'a> Metadata<'a> {
         self.find(&self.names.event_type, |found| found.event_type(self.upserts))
     }
 
-    /// With a name from a setting only that name will do: in a header, it would win over the others.
+    /// Whether the body alone names the event's type. If a setting gives the type's name, only that
+    /// name counts, since a header under it would win over any other.
     pub fn body_names_type(&self) -> bool {
-        let Row { configured, usual } = &self.names.event_type;
+        let MetadataLookup { configured, usual } = &self.names.event_type;
         let places = configured.as_ref().unwrap_or(usual);
         self.find_in_body(places, &mut |found| found.event_type(self.upserts)).is_some()
     }
 
     pub fn contract_mismatch(&self) -> bool {
-        self.find(&self.names.contract_version, Found::text).is_some_and(|version| {
+        self.find(&self.names.contract_version, MetadataValue::text).is_some_and(|version| {
             if version == "1" {
                 return false;
             }
@@ -75,7 +76,13 @@ impl<'a> Metadata<'a> {
     }
 
     pub fn time(&self) -> Option<DateTime<Utc>> {
-        let parse = |found: Found<'_>| DateTime::parse_from_rfc3339(&found.text()?).ok();
+        // .NET writes a `DateTime` of an unspecified kind without a zone, and one that was never set
+        // as the year 1.
+        let parse = |found: MetadataValue<'_>| {
+            let text = found.text()?;
+            let in_utc = |_| DateTime::parse_from_rfc3339(&format!("{text}Z"));
+            DateTime::parse_from_rfc3339(&text).or_else(in_utc).ok().filter(|it| it.timestamp() > 0)
+        };
         self.find(&self.names.time, parse).map(|time| time.to_utc())
     }
 
@@ -93,23 +100,27 @@ impl<'a> Metadata<'a> {
         Correlation { parent, id }
     }
 
-    /// The first value that `read` accepts: of the headers, then of the body.
-    fn find<T>(&self, row: &Row, mut read: impl FnMut(Found<'a>) -> Option<T>) -> Option<T> {
+    /// The first value that `read` accepts, looking in the headers and then in the body.
+    fn find<T>(
+        &self,
+        row: &MetadataLookup,
+        mut read: impl FnMut(MetadataValue<'a>) -> Option<T>,
+    ) -> Option<T> {
         let mut find_in = |places: &Places| {
-            first(&self.headers, &places.header, |text| read(Found::Header(text)))
+            first(&self.headers, &places.header, |text| read(MetadataValue::Header(text)))
                 .or_else(|| self.find_in_body(places, &mut read))
         };
         row.configured.as_ref().and_then(&mut find_in).or_else(|| find_in(&row.usual))
     }
 
-    /// Envelopes from the outside in, then the event.
+    /// Looks in the envelopes from the outside in, and then in the event.
     fn find_in_body<T>(
         &self,
         places: &Places,
-        read: &mut impl FnMut(Found<'a>) -> Option<T>,
+        read: &mut impl FnMut(MetadataValue<'a>) -> Option<T>,
     ) -> Option<T> {
         let mut find_in = |object: &Object<'a>, names: &[Name]| {
-            first(object, names, |value| read(Found::Member(value)))
+            first(object, names, |value| read(MetadataValue::Member(value)))
         };
         let Body { envelopes, event } = self.body;
         let in_envelope = envelopes.iter().find_map(|object| find_in(object, &places.envelope));
@@ -128,13 +139,13 @@ fn first<V: Copy, T>(
     names.iter().find_map(|name| read(fields.get(*name)?))
 }
 
-impl<'a> Found<'a> {
-    /// `None` if blank, or neither a string nor a number.
+impl<'a> MetadataValue<'a> {
+    /// The value as text, or `None` if it is blank or is neither a string nor a number.
     fn text(self) -> Option<Cow<'a, str>> {
         let text = match self {
             // Some serializers write a header as a JSON string.
-            Found::Header(text) => Cow::Borrowed(text.trim().trim_matches('"').trim()),
-            Found::Member(value) => match value.unwrapped().scalar()? {
+            MetadataValue::Header(text) => Cow::Borrowed(text.trim().trim_matches('"').trim()),
+            MetadataValue::Member(value) => match value.unwrapped().scalar()? {
                 Cow::Borrowed(text) => Cow::Borrowed(text.trim()),
                 Cow::Owned(text) => Cow::Owned(text.trim().to_owned()),
             },
@@ -142,13 +153,13 @@ impl<'a> Found<'a> {
         (!text.is_empty()).then_some(text)
     }
 
-    /// Of an array of types, any one may be the upsert.
+    /// Classifies the value as an event's type. In an array of types, any one may be the upsert.
     fn event_type(self, upserts: &UpsertTypes) -> Option<EventType> {
-        if let Found::Member(value) = self
+        if let MetadataValue::Member(value) = self
             && let Some(items) = value.items()
         {
             let names: Vec<_> =
-                items.into_iter().filter_map(|item| Found::Member(item).text()).collect();
+                items.into_iter().filter_map(|item| MetadataValue::Member(item).text()).collect();
             return upserts.classify(&names.join(";"));
         }
         upserts.classify(&self.text()?)

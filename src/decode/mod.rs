@@ -20,12 +20,15 @@ pub use json::Bytes;
 pub use message_id::{key_id, parse_guid};
 pub use names::Alteration;
 pub use table::MetadataNames;
+use uuid::Uuid;
 
 use self::body::Body;
 use self::event_type::EventType;
+use self::json::Object;
 use self::metadata::Metadata;
+use self::snapshot::NameWarnings;
 use crate::record::{Record, Source, Value};
-use crate::replica::{MessageId, Snapshot};
+use crate::replica::{MessageId, Snapshot, Version};
 
 /// The spec's code for a record that can never be applied.
 pub const INVALID_PAYLOAD: &str = "WALLET_IDENTITY_SYNC_INVALID_PAYLOAD";
@@ -45,12 +48,25 @@ pub enum Verdict {
 /// What is known of a record beyond its effect: for logs, metrics and traces.
 pub struct Context {
     pub offset: i64,
+    /// When the event happened, or else its record's timestamp.
     pub time: Option<DateTime<Utc>>,
+    pub has_own_time: bool,
+    /// Whom the record is about, if it is not an upsert. It is boxed because few records are such.
+    pub about: Option<Box<About>>,
     pub correlation: Correlation,
     pub contract_mismatch: bool,
     /// The value alone says what kind of record this is, so no header is needed to tell.
     pub is_self_describing: bool,
     pub alterations: Vec<Alteration>,
+    /// The members of a user's `Name` that hold text and are not read, by their names.
+    pub unread_name_members: Vec<String>,
+}
+
+/// As much as can be read of whom a record is about. The id in the body wins over the Kafka key.
+#[derive(Clone, Copy, Default)]
+pub struct About {
+    pub key: Option<Uuid>,
+    pub version: Option<Version>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -72,11 +88,11 @@ pub enum Invalid {
     #[error("{part} is not JSON (line {line}, column {column})")]
     NotJson { part: &'static str, line: usize, column: usize },
     #[error("{0} {1}")]
-    Field(&'static str, Fault),
+    Field(&'static str, FieldFault),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum FieldFault {
     #[error("is missing")]
     Missing,
     #[error("is not a GUID")]
@@ -108,12 +124,12 @@ pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded
     };
     let metadata = Metadata::new(names, source, &record.headers, &body);
 
-    let mut alterations = Vec::new();
+    let mut warnings = NameWarnings::default();
     let verdict = match (&body.event, metadata.event_type()) {
         (Ok(None), _) if body.envelopes.is_empty() => Verdict::Ignored(Ignored::Tombstone),
         (_, Some(EventType::Other(name))) => Verdict::Ignored(Ignored::Type(name)),
         (Ok(None), _) => Verdict::Ignored(Ignored::Tombstone),
-        (Ok(Some(event)), _) => snapshot::read(source, event, &mut alterations)
+        (Ok(Some(event)), _) => snapshot::read(source, event, &mut warnings)
             .map_or_else(Verdict::Invalid, Verdict::Upsert),
         (Err(reason), _) => Verdict::Invalid(*reason),
     };
@@ -124,18 +140,36 @@ pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded
     };
     // An event of another type has a contract of its own, whose version is not ours to judge.
     let is_ours = !matches!(verdict, Verdict::Ignored(_));
+    let about = (!matches!(verdict, Verdict::Upsert(_))).then(|| {
+        let event = body.event.as_ref().ok().and_then(Option::as_ref);
+        let About { key, version } =
+            event.map(|it| snapshot::about(source, it)).unwrap_or_default();
+        let record_key = || key_id(record.key.as_deref()?).filter(|id| !id.is_nil());
+        Box::new(About { key: key.or_else(record_key), version })
+    });
+    let own_time = metadata.time();
     Decoded {
         message_id: metadata.message_id(own_ids),
         context: Context {
             offset: record.offset,
-            time: metadata.time().or(record.timestamp),
+            time: own_time.or(record.timestamp),
+            has_own_time: own_time.is_some(),
+            about,
             correlation: metadata.correlation(),
             contract_mismatch: is_ours && metadata.contract_mismatch(),
             is_self_describing: matches!(body.event, Ok(None)) || metadata.body_names_type(),
-            alterations,
+            alterations: warnings.alterations,
+            unread_name_members: warnings.unread_members,
         },
         verdict,
     }
+}
+
+/// Validates an event that has no envelope and no metadata.
+pub fn bare_event(source: Source, body: &str) -> Result<(Snapshot, Vec<Alteration>), Invalid> {
+    let mut warnings = NameWarnings::default();
+    let snapshot = snapshot::read(source, &Object::parse(body, "the event")?, &mut warnings)?;
+    Ok((snapshot, warnings.alterations))
 }
 
 /// A producer's text, cut to a length that suits a log line.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::Fault;
+use super::FieldFault;
 use super::json::Json;
 use crate::replica::DisplayName;
 
@@ -40,10 +40,13 @@ impl FullName<'_> {
     }
 }
 
-pub fn company_name(sent: Json<'_>, alterations: &mut Vec<Alteration>) -> Result<String, Fault> {
+pub fn company_name(
+    sent: Json<'_>,
+    alterations: &mut Vec<Alteration>,
+) -> Result<String, FieldFault> {
     let name = storable(sent, alterations)?;
     if name.trim().is_empty() {
-        return Err(Fault::Blank);
+        return Err(FieldFault::Blank);
     }
     Ok(cut(&name, "Name", COMPANY_NAME_CHARS, alterations).to_owned())
 }
@@ -52,7 +55,7 @@ pub fn company_name(sent: Json<'_>, alterations: &mut Vec<Alteration>) -> Result
 pub fn storable<'a>(
     sent: Json<'a>,
     alterations: &mut Vec<Alteration>,
-) -> Result<Cow<'a, str>, Fault> {
+) -> Result<Cow<'a, str>, FieldFault> {
     let mut note = |alteration| {
         if !alterations.contains(&alteration) {
             alterations.push(alteration);
@@ -63,7 +66,7 @@ pub fn storable<'a>(
         Some(Cow::Borrowed(text)) => return Ok(Cow::Borrowed(text)),
         Some(Cow::Owned(text)) => text,
         None => {
-            let text = sent.repaired_string("\u{fffd}").ok_or(Fault::NotString)?;
+            let text = sent.repaired_string("\u{fffd}").ok_or(FieldFault::NotString)?;
             note(Alteration::SurrogateReplaced);
             text
         }

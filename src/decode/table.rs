@@ -5,17 +5,17 @@ use super::fields::Name;
 
 #[derive(Clone)]
 pub struct MetadataNames {
-    pub message_id: Row,
-    pub event_type: Row,
-    pub contract_version: Row,
-    pub time: Row,
-    pub correlation: Row,
+    pub message_id: MetadataLookup,
+    pub event_type: MetadataLookup,
+    pub contract_version: MetadataLookup,
+    pub time: MetadataLookup,
+    pub correlation: MetadataLookup,
     pub user_upserts: UpsertTypes,
     pub company_upserts: UpsertTypes,
 }
 
 #[derive(Clone)]
-pub struct Row {
+pub struct MetadataLookup {
     /// The name that a setting gave. It wins wherever it is found.
     pub(super) configured: Option<Places>,
     pub(super) usual: Places,
@@ -31,31 +31,31 @@ pub(super) struct Places {
 impl Default for MetadataNames {
     #[rustfmt::skip]
     fn default() -> MetadataNames {
-        // In each row: the names of headers, of an envelope's members, and of the event's.
+        // Each lookup lists the names of headers, of an envelope's members, and of the event's.
         MetadataNames {
-            message_id: Row::new(
+            message_id: MetadataLookup::new(
                 &["MessageId", "x-message-id", "cap-msg-id", "rbs2-msg-id", "NServiceBus.MessageId",
                   "ce_id", "id"],
                 &["MessageId", "EventId", "id"],
                 &["MessageId", "EventId"],
             ),
-            event_type: Row::new(
+            event_type: MetadataLookup::new(
                 &["EventType", "MessageType", "x-message-type", "cap-msg-type", "MT-MessageType",
                   "rbs2-msg-type", "NServiceBus.EnclosedMessageTypes", "ce_type", "type"],
                 &["EventType", "MessageType", "type"],
                 &["EventType", "MessageType", "$type"],
             ),
-            contract_version: Row::new(
+            contract_version: MetadataLookup::new(
                 &["ContractVersion"],
                 &["ContractVersion"],
                 &["ContractVersion"],
             ),
-            time: Row::new(
+            time: MetadataLookup::new(
                 &["OccurredAt", "ce_time"],
                 &["OccurredAt", "time"],
                 &["OccurredAt"],
             ),
-            correlation: Row::new(
+            correlation: MetadataLookup::new(
                 &["traceparent", "CorrelationId", "cap-corr-id"],
                 &["traceparent", "CorrelationId"],
                 &["traceparent", "CorrelationId"],
@@ -66,9 +66,9 @@ impl Default for MetadataNames {
     }
 }
 
-impl Row {
-    fn new(header: &[&str], envelope: &[&str], event: &[&str]) -> Row {
-        Row { configured: None, usual: Places::new(header, envelope, event) }
+impl MetadataLookup {
+    fn new(header: &[&str], envelope: &[&str], event: &[&str]) -> MetadataLookup {
+        MetadataLookup { configured: None, usual: Places::new(header, envelope, event) }
     }
 
     pub fn put_first(&mut self, name: &str) {

@@ -4,9 +4,9 @@ use std::io::{self, Read};
 
 pub const LARGE_BYTES: usize = 128 << 10;
 
-/// glibc keeps a freed block of up to 32 MiB for the thread that allocated it, so every partition's
-/// thread would hold on to its largest reply. A block above that size is mapped by itself, and
-/// only the pages that are written take memory.
+/// What a large buffer is allocated as. glibc keeps a freed block of up to 32 MiB for the thread
+/// that allocated it, so every partition's thread would hold on to its largest reply. A block above
+/// that size is mapped by itself, and only the pages that are written take memory.
 const MAPPED_BYTES: usize = 33 << 20;
 
 pub fn read_exactly(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {

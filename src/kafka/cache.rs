@@ -14,7 +14,7 @@ const EPOCH_LIFETIME: Duration = Duration::from_secs(30);
 
 pub struct MetadataCache {
     configured: Vec<Address>,
-    /// From the latest metadata.
+    /// The brokers that the latest metadata listed.
     pub learned: Vec<Address>,
     failed_at: HashMap<Address, Instant>,
     epochs: HashMap<TopicPartition, SeenEpoch>,

@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::{Address, Error, Security};
 use crate::threads::lock;
 
-/// Between the tries of [`Cluster::following`].
+/// The pause between the tries of [`Cluster::following`].
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// Clones share what they learn about the cluster.

@@ -15,10 +15,12 @@ use crate::net;
 
 pub const CLIENT_ID: &str = env!("CARGO_PKG_NAME");
 
-/// A broker's own default limit on a request, and so on any batch that it could hold.
+/// The largest reply that is read. It is a broker's default limit on a request, and so on any batch
+/// that the broker could hold.
 const MAX_REPLY_BYTES: usize = 100 << 20;
 
-/// Is told a reply's size before the reply is read, and may wait until there is memory for it.
+/// A callback that is told a reply's size before the reply is read. It may wait until there is
+/// memory.
 pub type Reserve<'a> = &'a mut dyn FnMut(usize);
 
 trait Stream: Read + Write + Send {}
@@ -34,7 +36,7 @@ pub struct Connection {
     socket: TcpStream,
     correlation_id: i32,
     log_in_again_at: Option<Instant>,
-    /// The broker reads no request before this.
+    /// Until this time a quota makes the broker ignore our requests.
     throttled_until: Instant,
 }
 
@@ -55,7 +57,7 @@ impl Connection {
         self.call_waiting(request, Duration::ZERO, &mut |_| ())
     }
 
-    /// For a request that the broker may rightly hold for as long as `wait`.
+    /// Sends a request that the broker may rightly hold for as long as `wait`.
     pub fn call_waiting<R: Api>(
         &mut self,
         request: &R,
@@ -114,7 +116,8 @@ impl Connection {
         if let Some(credentials) = self.security.sasl.clone() {
             let started = Instant::now();
             let lifetime = sasl::log_in(self, &credentials)?;
-            // Early, for the broker closes a connection that speaks after its session has ended.
+            // The next login comes early, since the broker closes a connection that is used after
+            // its SASL session has ended.
             self.log_in_again_at =
                 lifetime.and_then(|lifetime| started.checked_add(lifetime * 3 / 4));
         }
@@ -159,7 +162,8 @@ impl Connection {
         Ok(response)
     }
 
-    /// A listener that wants TLS or SASL says nothing to a client without it, and hangs up.
+    /// Guesses why the broker hung up. A listener that wants TLS or SASL says nothing to a client
+    /// without it, and hangs up.
     fn likely_mistake(&self) -> &'static str {
         match self.correlation_id {
             1 if self.security.tls.is_none() => " (does it need WALLET_SYNC_KAFKA_TLS?)",
@@ -180,7 +184,7 @@ impl sasl::Transport for Connection {
 fn read_frame(stream: &mut impl Read, reserve: Reserve<'_>) -> io::Result<Bytes> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
-    // The first bytes of a TLS alert.
+    // These are the first bytes of a TLS alert.
     if let [0x15, 0x03, ..] = length {
         return Err(io::Error::other("it speaks TLS; set WALLET_SYNC_KAFKA_TLS"));
     }

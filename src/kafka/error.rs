@@ -25,9 +25,9 @@ pub enum Error {
     #[error("topic {0} does not exist; create it, or correct its WALLET_SYNC_*_TOPIC setting")]
     MissingTopic(String),
     #[error("Kafka denied access to {0}; grant the ACL Read, or Write on the dead-letter topic")]
-    Denied(Resource),
+    Denied(AclResource),
     #[error("Kafka reports {code} for {resource}{}", remedy(*.code))]
-    Refused { resource: Resource, code: ResponseError },
+    Refused { resource: AclResource, code: ResponseError },
     #[error(
         "topic {0} is compacted, which keeps only one letter for each key; set its cleanup.policy to delete"
     )]
@@ -42,6 +42,8 @@ pub enum Error {
         members.join(", ")
     )]
     ForeignMembers { group: String, members: Vec<String> },
+    #[error("only one of Kafka's brokers answers, and it may be cut off from the others")]
+    Unconfirmed,
     #[error("{0} while it was being read; try again")]
     Discontinuity(Discontinuity),
 }
@@ -81,12 +83,12 @@ fn remedy(code: ResponseError) -> &'static str {
 
 /// What an ACL is granted on.
 #[derive(Clone, Debug)]
-pub enum Resource {
+pub enum AclResource {
     Topic(String),
     Group(String),
 }
 
-impl Resource {
+impl AclResource {
     /// Turns a reply's error code into a result.
     pub fn check(&self, code: i16) -> Result<(), Error> {
         ResponseError::try_from_code(code).map_or(Ok(()), |code| Err(self.error(code)))
@@ -100,7 +102,7 @@ impl Resource {
         }
     }
 
-    /// The one entry of a reply to a request about one thing.
+    /// Takes the only entry from the reply to a request that asked about one thing.
     pub fn only<T>(&self, entries: impl IntoIterator<Item = T>) -> Result<T, Error> {
         entries.into_iter().next().ok_or_else(|| self.error(ResponseError::UnknownServerError))
     }
@@ -111,7 +113,7 @@ impl Error {
     /// once is likely to work.
     pub fn is_transient(&self) -> bool {
         match self {
-            Error::Unreachable { .. } | Error::Exchange { .. } => true,
+            Error::Unreachable { .. } | Error::Exchange { .. } | Error::Unconfirmed => true,
             Error::Refused { code, .. } => code.is_retriable(),
             _ => false,
         }
@@ -134,11 +136,11 @@ impl Error {
     }
 }
 
-impl fmt::Display for Resource {
+impl fmt::Display for AclResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Resource::Topic(name) => write!(f, "topic {name}"),
-            Resource::Group(name) => write!(f, "group {name}"),
+            AclResource::Topic(name) => write!(f, "topic {name}"),
+            AclResource::Group(name) => write!(f, "group {name}"),
         }
     }
 }

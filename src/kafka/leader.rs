@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
 use uuid::Uuid;
 
 use super::connection::Connection;
-use super::error::Resource;
+use super::error::AclResource;
 use super::versions::{NO_EPOCH, topic_name};
 use super::{Cluster, Error};
 use crate::record::{EpochOffset, TopicPartition};
@@ -21,8 +21,13 @@ use crate::record::{EpochOffset, TopicPartition};
 pub const READ_COMMITTED: i8 = 1;
 const READ_UNCOMMITTED: i8 = 0;
 
-/// The default replica id is 0, which would make the broker take us for a follower.
-const CONSUMER: BrokerId = BrokerId(-1);
+/// The replica id of a consumer. The default replica id is 0, which would make the broker take us
+/// for a follower.
+pub const CONSUMER: BrokerId = BrokerId(-1);
+
+/// The timestamps by which ListOffsets asks for a log's two ends.
+const EARLIEST: i64 = -2;
+pub const LATEST: i64 = -1;
 
 /// The last Fetch version that followers refuse (KIP-392).
 const FETCH_FROM_LEADER_ONLY: i16 = 10;
@@ -31,10 +36,11 @@ const FETCH_BY_NAME: i16 = 12;
 
 pub struct Leader {
     pub partition: TopicPartition,
+    pub cluster_id: String,
     pub topic_id: Uuid,
     pub epoch: i32,
     pub connection: Connection,
-    pub resource: Resource,
+    pub resource: AclResource,
 }
 
 /// The bounds of a partition's log.
@@ -58,13 +64,12 @@ impl Leader {
         } else if topic.id.is_nil() {
             connection.versions.limit::<FetchRequest>(FETCH_BY_NAME);
         }
-        let resource = Resource::Topic(topic.name);
-        Ok(Leader { partition: partition.clone(), topic_id: topic.id, epoch, connection, resource })
+        let resource = AclResource::Topic(topic.name);
+        let (partition, cluster_id, topic_id) = (partition.clone(), topic.cluster_id, topic.id);
+        Ok(Leader { partition, cluster_id, topic_id, epoch, connection, resource })
     }
 
     pub fn offset_at(&mut self, bound: Bound) -> Result<i64, Error> {
-        const EARLIEST: i64 = -2;
-        const LATEST: i64 = -1;
         let (timestamp, isolation_level) = match bound {
             Bound::Start => (EARLIEST, READ_UNCOMMITTED),
             Bound::LastStable => (LATEST, READ_COMMITTED),

@@ -6,8 +6,8 @@
 use super::Cluster;
 use super::connection::Connection;
 
-/// Of two brokers, at least one is not the leader in question.
-const BROKERS_ASKED: usize = 2;
+/// How many brokers are asked. Of two, at least one is not the leader in question.
+pub(super) const BROKERS_ASKED: usize = 2;
 
 pub struct LeaderWatch {
     cluster: Cluster,

@@ -25,7 +25,8 @@ pub struct Producer {
 }
 
 impl Producer {
-    /// Producers with the same `slot` share a partition, so their messages stay in order.
+    /// Connects to one of the topic's partitions. Producers with the same `slot` share a partition,
+    /// so their messages stay in order.
     pub fn open(cluster: &Cluster, topic: &str, slot: i32) -> Result<Producer, Error> {
         let partitions = cluster.topic(topic)?.partitions();
         let partition = partitions.iter().cycle().nth(slot.unsigned_abs() as usize);
@@ -37,8 +38,8 @@ impl Producer {
         })
     }
 
-    /// Writes all the messages or none.
-    pub fn send(&mut self, messages: &[Message]) -> Result<(), Error> {
+    /// Writes all the messages or none. It holds at most two copies of them at a time.
+    pub fn send(&mut self, messages: Vec<Message>) -> Result<(), Error> {
         let Leader { partition, connection, resource, .. } = &mut self.leader;
         let records = encode(messages).map_err(|cause| Error::Exchange {
             broker: connection.broker.clone(),
@@ -61,9 +62,9 @@ impl Producer {
     }
 }
 
-fn encode(messages: &[Message]) -> anyhow::Result<Bytes> {
+fn encode(messages: Vec<Message>) -> anyhow::Result<Bytes> {
     let timestamp = Utc::now().timestamp_millis();
-    let record = |(index, message): (i32, &Message)| Record {
+    let record = |(index, message): (i32, Message)| Record {
         transactional: false,
         control: false,
         delete_horizon: false,
@@ -75,8 +76,8 @@ fn encode(messages: &[Message]) -> anyhow::Result<Bytes> {
         // The encoder starts a new batch wherever the sequence does not rise with the offset.
         sequence: index - 1,
         timestamp,
-        key: Some(message.key.clone()),
-        value: Some(message.value.clone()),
+        key: Some(message.key),
+        value: Some(message.value),
         headers: Default::default(),
     };
     let records: Vec<Record> = (0..).zip(messages).map(record).collect();

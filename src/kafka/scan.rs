@@ -11,14 +11,14 @@ use crate::record::{Record, TopicPartition};
 
 const FETCH_BYTES: i32 = 2 << 20;
 
-/// What a scan tells while it runs.
+/// Is told how a scan is getting on, so that a tool can show it.
 pub trait ScanProgress {
     fn advanced(&self, offsets: u64);
     /// The broker's quota makes the scan wait.
     fn throttled(&self, time: Duration);
 }
 
-/// It follows a leader that moves, and fails if records vanish under it.
+/// One pass over a partition. It follows a leader that moves, and fails if records vanish under it.
 pub struct Scan {
     pub partition: TopicPartition,
     /// What is left to read. It ends before the first record of an open transaction.
@@ -28,7 +28,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// One for each partition.
+    /// Opens a scan of each of the topic's partitions.
     pub fn of_topic(cluster: &Cluster, topic: &str) -> Result<Vec<Scan>, Error> {
         let partitions = cluster.following(|| cluster.topic(topic))?.partitions().into_iter();
         partitions.map(|partition| Scan::open(cluster, partition, FetcherSetting::Wire)).collect()
@@ -61,13 +61,13 @@ impl Scan {
         }
         self.reader.seek(offset);
         self.fill(1, |_| ())?;
-        self.reader.next_below(offset + 1)
+        self.reader.next_below(offset + 1, &mut |_| ())
     }
 
     pub fn next(&mut self, progress: &impl ScanProgress) -> anyhow::Result<Option<Record>> {
         let mut waiting_since = None;
         loop {
-            if let Some(record) = self.reader.next_below(self.offsets.end)? {
+            if let Some(record) = self.reader.next_below(self.offsets.end, &mut |_| ())? {
                 return Ok(Some(record));
             }
             let position = self.reader.position();

@@ -12,21 +12,24 @@ use uuid::Uuid;
 
 use super::cache::SeenEpoch;
 use super::connection::Connection;
-use super::error::Resource;
+use super::error::AclResource;
 use super::versions::{NO_EPOCH, topic_name};
 use super::{Address, Cluster, Error};
 use crate::record::TopicPartition;
 
 /// The Metadata version that first reports the client's rights.
 const WITH_RIGHTS: i16 = 8;
-/// Earlier versions may report a stale epoch during a reassignment, so Kafka's client ignores them.
+/// The first Metadata version whose epochs we trust. Earlier ones may report a stale epoch during a
+/// reassignment, and Kafka's own client ignores them too.
 const WITH_RELIABLE_EPOCHS: i16 = 9;
 
 pub struct Topic {
     pub name: String,
-    /// Nil on brokers before 2.8.
+    /// The cluster's id, which is empty if the broker gives none.
+    pub cluster_id: String,
+    /// The topic's id, which is nil on brokers before 2.8.
     pub id: Uuid,
-    /// By partition; `None` during an election.
+    /// Each partition's leader, or `None` during an election.
     leaders: BTreeMap<i32, Option<Leadership>>,
     /// One bit for each operation that the ACLs allow us, if the broker tells.
     operations: Option<i32>,
@@ -49,7 +52,7 @@ impl Cluster {
         Ok(self.ask_any(|connection| self.topic_from(connection, name))?.0)
     }
 
-    /// `None` if we may not read the topic's settings.
+    /// Whether the topic is compacted, or `None` if we may not read its settings.
     pub fn is_compacted(&self, topic: &str) -> Result<Option<bool>, Error> {
         const TOPIC: i8 = 2;
         let wanted = DescribeConfigsResource::default()
@@ -84,7 +87,7 @@ impl Cluster {
         let mut cache = self.cache();
         cache.learned = brokers.values().cloned().collect();
 
-        let resource = Resource::Topic(name.to_owned());
+        let resource = AclResource::Topic(name.to_owned());
         let topic = resource.only(reply.topics)?;
         if topic.error_code == ResponseError::UnknownTopicOrPartition.code() {
             return Err(Error::MissingTopic(name.to_owned()));
@@ -101,7 +104,8 @@ impl Cluster {
             leaders.insert(index, broker.map(|broker| Leadership { broker, epoch }));
         }
         let operations = Some(topic.topic_authorized_operations).filter(|bits| *bits >= 0);
-        Ok(Topic { name: name.to_owned(), id: topic.topic_id, leaders, operations })
+        let cluster_id = reply.cluster_id.unwrap_or_default().to_string();
+        Ok(Topic { name: name.to_owned(), cluster_id, id: topic.topic_id, leaders, operations })
     }
 }
 
@@ -111,7 +115,7 @@ impl Topic {
         self.leaders.keys().map(partition).collect()
     }
 
-    /// `None` if the broker is too old to say.
+    /// Whether the ACLs allow us this operation, or `None` if the broker is too old to say.
     pub fn allows(&self, operation: Operation) -> Option<bool> {
         self.operations.map(|bits| bits & (1 << operation as i32) != 0)
     }
@@ -119,7 +123,7 @@ impl Topic {
     pub(super) fn leader(&self, partition: i32) -> Result<&Leadership, Error> {
         let leader = self.leaders.get(&partition).and_then(Option::as_ref);
         leader.ok_or_else(|| {
-            Resource::Topic(self.name.clone()).error(ResponseError::LeaderNotAvailable)
+            AclResource::Topic(self.name.clone()).error(ResponseError::LeaderNotAvailable)
         })
     }
 }

@@ -1,4 +1,4 @@
-//! PostgreSQL's failures, sorted by what to do next and worded so that they can be logged.
+//! PostgreSQL's failures, sorted by kind and worded so that they can be logged.
 
 use std::error::Error as _;
 use std::io;
@@ -14,24 +14,56 @@ pub enum Error {
     Connect(String),
     #[error("PostgreSQL was silent for {0} s, so the connection was cut")]
     Silent(u64),
+    #[error(
+        "all {0} of this process's connections to PostgreSQL stayed in use; look for locks or load"
+    )]
+    Busy(u32),
+    #[error(
+        "commits wait for a synchronous standby that does not answer; bring it back, or take it out \
+         of synchronous_standby_names"
+    )]
+    Standby,
+    #[error("PostgreSQL: {0}; free space on the server, or give it a larger disk")]
+    DiskFull(String),
     #[error("the schema is missing or out of date ({0}); run `wallet-identity-sync migrate`")]
     Schema(String),
     #[error("PostgreSQL: {0}; grant the role what docs/security.md lists")]
     Denied(String),
     #[error("PostgreSQL: {0}; another session holds the writers' advisory lock")]
     WritersLocked(String),
+    #[error(
+        "another session holds a lock on the whole table, as ALTER TABLE or CREATE INDEX does; let \
+         it finish, or end it"
+    )]
+    TableLocked,
+    #[error("PostgreSQL: {0}; another session holds a lock on the worker's positions or inbox")]
+    PositionLocked(String),
     #[error("PostgreSQL: {0}; another session holds a lock on the row or the table")]
     LockTimeout(String),
-    #[error("PostgreSQL: {0}; look for a slow trigger, or raise WALLET_SYNC_DATABASE_TIMEOUT")]
+    #[error(
+        "PostgreSQL: {0}; look for a slow trigger or server, or raise WALLET_SYNC_DATABASE_TIMEOUT"
+    )]
     Timeout(String),
+    #[error("PostgreSQL: {0}; another session, a pooler or a setting of the server's cancelled it")]
+    Cancelled(String),
+    #[error("PostgreSQL: {0}; fix the trigger, or grant the role what it uses")]
+    BrokenTrigger(String),
     #[error("PostgreSQL rejects the row: {0}")]
     Rejected(Rejection),
+    #[error(
+        "{0}; other rows fail too, so no record is at fault: `check` lists what the table has added"
+    )]
+    EveryRow(Box<Error>),
     /// Another writer got to the same row or message id first. Reading again settles it.
     #[error("another writer changed the same rows")]
     Conflict,
-    /// A conflict too, unless it keeps happening.
+    /// A write changed fewer rows than it should. That counts as a conflict unless it keeps
+    /// happening.
     #[error("a trigger or policy on wallet.user_display_replicas dropped the write")]
     Unwritten,
+    /// A record's time decides what becomes of it, and the `kafka` crate did not show its timestamp.
+    #[error("a record's timestamp is needed")]
+    Undated,
     /// The stored position is not where the batch starts, and nothing was written.
     #[error("the stored position has moved")]
     PositionMoved,
@@ -45,9 +77,11 @@ pub enum Error {
 pub struct Rejection(pub String);
 
 impl Error {
-    /// Whether it may be due to some of a batch's rows, so that the others can still be written.
-    pub fn is_about_rows(&self) -> bool {
-        matches!(self, Error::LockTimeout(_) | Error::Timeout(_) | Error::Rejected(_))
+    /// After any other error the connection is dropped, since the primary may be elsewhere by now.
+    pub(super) fn leaves_connection_usable(&self) -> bool {
+        use Error::*;
+        matches!(self, Conflict | Unwritten | Undated | PositionMoved)
+            || matches!(self, LockTimeout(_) | Cancelled(_) | Rejected(_))
     }
 }
 
@@ -56,10 +90,13 @@ impl From<postgres::Error> for Error {
         let text = describe(&error);
         let Some(reported) = error.as_db_error() else { return Error::Other(text) };
         match *reported.code() {
-            SqlState::T_R_DEADLOCK_DETECTED => Error::Conflict,
-            SqlState::LOCK_NOT_AVAILABLE => Error::LockTimeout(text),
-            SqlState::QUERY_CANCELED => Error::Timeout(text),
+            SqlState::LOCK_NOT_AVAILABLE | SqlState::T_R_DEADLOCK_DETECTED => {
+                Error::LockTimeout(text)
+            }
+            SqlState::QUERY_CANCELED => Error::Cancelled(text),
+            SqlState::DISK_FULL => Error::DiskFull(text),
             SqlState::UNIQUE_VIOLATION if is_on_our_key(reported) => Error::Conflict,
+            _ if is_broken_trigger(reported) => Error::BrokenTrigger(text),
             _ if is_rejection(reported) => Error::Rejected(Rejection(text)),
             SqlState::UNDEFINED_TABLE | SqlState::INVALID_SCHEMA_NAME => Error::Schema(text),
             SqlState::INSUFFICIENT_PRIVILEGE => Error::Denied(text),
@@ -68,7 +105,8 @@ impl From<postgres::Error> for Error {
     }
 }
 
-/// Not every unique index is ours: one that the wallet added must be reported, not retried.
+/// Whether a unique violation is on one of our own keys. One on an index that the wallet added must
+/// be reported, not retried.
 fn is_on_our_key(error: &DbError) -> bool {
     match error.table() {
         _ if is_in_function(error) => false,
@@ -76,6 +114,13 @@ fn is_on_our_key(error: &DbError) -> bool {
         Some("user_display_replicas") => error.detail().is_some_and(|it| it.contains("(user_id)=")),
         _ => false,
     }
+}
+
+/// Whether a trigger failed because it lacks a grant, or names something that does not exist.
+fn is_broken_trigger(error: &DbError) -> bool {
+    is_in_function(error)
+        && is_of_class(error, &["3F", "42"])
+        && !matches!(error.routine(), Some("exec_stmt_raise" | "ExecWithCheckOptions"))
 }
 
 fn is_rejection(error: &DbError) -> bool {
@@ -87,7 +132,7 @@ fn is_rejection(error: &DbError) -> bool {
         || is_in_function(error) && !is_of_class(error, &ABOUT_THE_SERVER)
 }
 
-/// Never `DETAIL` or `CONTEXT`, which quote whole rows.
+/// Words an error for the log. It never includes `DETAIL` or `CONTEXT`, which quote whole rows.
 pub fn describe(error: &postgres::Error) -> String {
     let Some(reported) = error.as_db_error() else {
         return match error.source() {
@@ -119,14 +164,15 @@ pub fn describe(error: &postgres::Error) -> String {
     }
 }
 
-/// An unlisted code has the condition of its class.
+/// The name of a SQLSTATE's condition. A code that is not listed gets the name of its class.
 fn condition(code: &str) -> &'static str {
     let find =
         |code: &str| CONDITIONS.lines().find_map(|line| line.strip_prefix(code)?.strip_prefix(' '));
     find(code).or_else(|| find(&format!("{}000", code.get(..2)?))).unwrap_or("custom error")
 }
 
-/// Data exceptions quote their input, and a function may have built its SQL from a row.
+/// Whether the server's message may hold a person's name. Data exceptions quote their input, and a
+/// function may have built its SQL from a row.
 fn may_quote_a_value(error: &DbError) -> bool {
     const NEVER_QUOTE: [&str; 4] = ["22001", "23", "55P03", "57"];
     const QUOTE_ONLY_SQL: [&str; 12] =

@@ -5,15 +5,31 @@
 
 mod connect;
 mod error;
-mod fitness;
-mod indexes;
 mod inspect;
 mod migrate;
-pub mod reconcile;
 mod write;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 pub use connect::*;
 pub use error::*;
 pub use inspect::*;
-pub use migrate::Progress;
+pub use migrate::MigrationProgress;
 pub use write::*;
+
+/// Clones share their connections, and what the writers have learned.
+#[derive(Clone)]
+pub struct Database {
+    pool: SessionPool,
+    /// The longest that a statement may run.
+    timeout: Duration,
+    writing: Arc<WriteState>,
+}
+
+impl Database {
+    pub fn new(connector: Connector, connections: u32, timeout: Duration) -> Database {
+        let pool = SessionPool::new(connector, connections, timeout);
+        Database { pool, timeout, writing: Arc::default() }
+    }
+}

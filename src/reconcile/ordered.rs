@@ -13,16 +13,17 @@ use crate::replica::{Event, Outcome, Rules, Snapshot, UserSnapshot};
 
 pub type Outcomes = Vec<Result<Outcome, Rejection>>;
 
-/// `Label` is whatever the caller needs to make sense of a batch's outcomes.
+/// Writes batches side by side where that is safe. `Label` is whatever the caller needs to make
+/// sense of a batch's outcomes.
 pub struct OrderedWriter<'scope, 'env, Label> {
     scope: &'scope Scope<'scope, 'env>,
     database: &'env Database,
     rules: Rules,
     hasher: RandomState,
-    running: VecDeque<Running<'scope, Label>>,
+    running: VecDeque<RunningBatch<'scope, Label>>,
 }
 
-struct Running<'scope, Label> {
+struct RunningBatch<'scope, Label> {
     label: Label,
     /// Hashes of its users and message ids; `None` if nothing may run beside it.
     keys: Option<HashSet<u64>>,
@@ -59,7 +60,7 @@ impl<'scope, 'env, Label> OrderedWriter<'scope, 'env, Label> {
         }
         let (database, rules) = (self.database, self.rules);
         let thread = self.scope.spawn(move || database.apply_each(events, rules));
-        self.running.push_back(Running { label, keys, thread });
+        self.running.push_back(RunningBatch { label, keys, thread });
         Ok(())
     }
 
@@ -76,12 +77,12 @@ impl<'scope, 'env, Label> OrderedWriter<'scope, 'env, Label> {
         keys: Option<&HashSet<u64>>,
         done: &mut impl FnMut(Label, Outcomes) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let conflicts = |other: &Running<'_, Label>| {
+        let conflicts = |other: &RunningBatch<'_, Label>| {
             keys.zip(other.keys.as_ref()).is_none_or(|(ours, theirs)| !ours.is_disjoint(theirs))
         };
         let conflicting = self.running.iter().rposition(conflicts).map_or(0, |last| last + 1);
         let surplus = (self.running.len() + 1).saturating_sub(THREADS as usize);
-        for Running { label, thread, .. } in self.running.drain(..conflicting.max(surplus)) {
+        for RunningBatch { label, thread, .. } in self.running.drain(..conflicting.max(surplus)) {
             done(label, thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)?;
         }
         Ok(())

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::kafka::ScanProgress;
 
-/// On stderr, and only if that is a terminal.
+/// Makes a progress bar. It is drawn on stderr, and only if that is a terminal.
 pub fn bar(task: &'static str, total: u64) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{msg:20} {wide_bar} {human_pos}/{human_len} {eta:>4}");

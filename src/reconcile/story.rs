@@ -1,26 +1,27 @@
 //! Everything that the topics and the tables hold about one user or company.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use uuid::Uuid;
 
-use super::comparison::{Comparison, JudgedUser, Request};
-use super::topics::Seen;
+use super::comparison::{Comparison, ComparisonScope};
+use super::topics::ScannedRecord;
 use crate::config::ToolSettings;
 use crate::decode::{Ignored, Invalid, Verdict};
 use crate::record::Source;
-use crate::replica::audit::{Entry, Finding, REORDER_WINDOW};
-use crate::replica::{CompanyId, CompanySnapshot, MessageId, Snapshot, UserId};
+use crate::replica::audit::{Entry, Finding, JudgedUser, Judgement};
+use crate::replica::{CompanyId, CompanySnapshot, Key, MessageId, Snapshot, UserId};
 use crate::threads::lock;
 
 pub struct Story {
     pub comparison: Comparison,
-    /// In time order. A user's include those of each company that the user has been in.
+    /// The records, in time order. A user's story includes those of each company that the user has
+    /// been in.
     pub records: Vec<StoryRecord>,
-    /// Set if a user has this id and a row, an upsert or an invalid record.
+    /// The user with this id, if there is a row, an open note, or a record that is not ignored.
     pub user: Option<JudgedUser>,
-    /// The user's company, or the company with this id.
+    /// The name of the user's company, or of the company with this id.
     pub remembered: Option<CompanySnapshot>,
     /// How many agents of the company with this id have each finding on their company columns.
     pub agents: BTreeMap<Finding, u64>,
@@ -30,20 +31,8 @@ pub struct StoryRecord {
     pub source: Source,
     pub entry: Entry,
     pub message_id: Option<MessageId>,
-    pub effect: Effect,
-}
-
-/// What the rules make of a record, given those before it that the topic still holds.
-#[derive(Clone, PartialEq)]
-pub enum Effect {
-    Applies,
-    Duplicate,
-    Stale,
-    /// Stale by its version, though it happened well after the record that holds the guard.
-    Regressed,
-    Superseded,
-    Ignored(Ignored),
-    Invalid(Invalid),
+    pub ignored: Option<Ignored>,
+    pub invalid: Option<Invalid>,
 }
 
 #[derive(Default)]
@@ -64,15 +53,14 @@ impl Story {
         let stored_company = database.company_of(UserId(id))?;
         let companies = [id].into_iter().chain(stored_company.map(|company| company.0)).collect();
         let collected = Mutex::new(Collected { companies, records: Vec::new() });
-        let observer = |seen: &Seen| lock(&collected).observe(id, seen);
-        let request = Request { only: Some(id), may_rehearse: true, observer: Some(&observer) };
-        let mut comparison = Comparison::with_topics(database, cluster, settings, request)?;
+        let observer = |seen: &ScannedRecord| lock(&collected).observe(id, seen);
+        let scope =
+            ComparisonScope { only: Some(id), may_rehearse: true, observer: Some(&observer) };
+        let mut comparison = Comparison::with_topics(database, cluster, settings, scope)?;
 
         let (mut user, mut agents) = (None, BTreeMap::new());
         comparison.walk(|judged, _| {
-            if let Some((company, finding)) = judged.company
-                && company.0 == id
-            {
+            if let Some((_, finding)) = judged.company.filter(|(company, _)| company.0 == id) {
                 *agents.entry(finding).or_default() += 1;
             }
             if judged.id.0 == id {
@@ -80,31 +68,44 @@ impl Story {
             }
             Ok(())
         })?;
+        let company = stored_company.unwrap_or(CompanyId(id));
         let remembered = match is_rehearsal {
             true => None,
-            false => {
-                comparison.database.remembered_name(stored_company.unwrap_or(CompanyId(id)))?
-            }
+            false => comparison.database.remembered_name(company)?,
         };
-        let records = in_time_order(std::mem::take(&mut lock(&collected).records));
-        Ok(Story { comparison, records, user, remembered, agents })
+        let mut story = Story { comparison, records: Vec::new(), user, remembered, agents };
+        let mut records = std::mem::take(&mut lock(&collected).records);
+        for StoryRecord { source, entry, .. } in &mut records {
+            let judgement = story.judgement(Key { source: *source, id: entry.key });
+            let mut judged = judgement.into_iter().flat_map(|it| &it.evidence.entries);
+            entry.role = judged.find(|it| it.place == entry.place).map_or(entry.role, |it| it.role);
+        }
+        records.sort_by_key(|it| (it.entry.time, it.source, it.entry.key, it.entry.place));
+        story.records = records;
+        Ok(story)
+    }
+
+    pub fn judgement(&self, key: Key) -> Option<&Judgement> {
+        match key.source {
+            Source::User => self.user.as_ref().map(|user| &user.judgement),
+            Source::Company => {
+                self.comparison.companies.get(Some(CompanyId(key.id))).judgement.as_deref()
+            }
+        }
     }
 }
 
 impl Collected {
-    fn observe(&mut self, id: Uuid, seen: &Seen) {
-        let Some(key) = seen.key() else { return };
-        let is_wanted = match seen.source {
-            Source::User => key == id,
-            Source::Company => self.companies.contains(&key),
+    fn observe(&mut self, id: Uuid, seen: &ScannedRecord) {
+        let is_wanted = |key: &Uuid| match seen.source {
+            Source::User => *key == id,
+            Source::Company => self.companies.contains(key),
         };
-        if !is_wanted {
-            return;
-        }
-        let (snapshot, effect) = match &seen.decoded.verdict {
-            Verdict::Upsert(snapshot) => (Some(snapshot.clone()), Effect::Applies),
-            Verdict::Ignored(ignored) => (None, Effect::Ignored(ignored.clone())),
-            Verdict::Invalid(invalid) => (None, Effect::Invalid(*invalid)),
+        let Some(key) = seen.key.filter(is_wanted) else { return };
+        let (snapshot, ignored, invalid) = match &seen.decoded.verdict {
+            Verdict::Upsert(snapshot) => (Some(snapshot.clone()), None, None),
+            Verdict::Ignored(ignored) => (None, Some(ignored.clone()), None),
+            Verdict::Invalid(invalid) => (None, None, Some(*invalid)),
         };
         if let Some(Snapshot::User(user)) = &snapshot {
             self.companies.extend(user.company.map(|company| company.0));
@@ -113,44 +114,8 @@ impl Collected {
             source: seen.source,
             entry: Entry { key, snapshot, ..seen.entry.clone() },
             message_id: seen.decoded.message_id.clone(),
-            effect,
+            ignored,
+            invalid,
         });
     }
-}
-
-/// Also works out each upsert's effect, which follows the order in the topic.
-fn in_time_order(mut records: Vec<StoryRecord>) -> Vec<StoryRecord> {
-    records.sort_by_key(|record| (record.source, record.entry.key, record.entry.place));
-    for of_key in records.chunk_by_mut(|a, b| (a.source, a.entry.key) == (b.source, b.entry.key)) {
-        if of_key.iter().any(|it| it.entry.place.partition != of_key[0].entry.place.partition) {
-            of_key.sort_by_key(|record| record.entry.published_at);
-        }
-        let (mut message_ids, mut fingerprints) = (HashSet::new(), HashSet::new());
-        let mut highest: Option<&Entry> = None;
-        for StoryRecord { entry, message_id, effect, .. } in of_key {
-            if entry.snapshot.is_none() {
-                continue;
-            }
-            let is_duplicate = message_id.as_ref().is_some_and(|id| !message_ids.insert(id));
-            let is_new = fingerprints.insert(entry.fingerprint);
-            *effect = match highest.filter(|highest| highest.version() >= entry.version()) {
-                _ if entry.is_superseded => Effect::Superseded,
-                _ if is_duplicate => Effect::Duplicate,
-                Some(highest)
-                    if is_new
-                        && highest.snapshot != entry.snapshot
-                        && entry.time - highest.time > REORDER_WINDOW =>
-                {
-                    Effect::Regressed
-                }
-                Some(_) => Effect::Stale,
-                None => {
-                    highest = Some(entry);
-                    Effect::Applies
-                }
-            };
-        }
-    }
-    records.sort_by_key(|record| record.entry.time);
-    records
 }

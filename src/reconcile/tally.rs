@@ -1,16 +1,13 @@
 //! Counts a comparison's findings, and lists the first of them.
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::comparison::{Companies, JudgedUser};
-use crate::replica::audit::{Column, Finding};
-use crate::replica::{CompanyId, UserId};
+use super::comparison::Companies;
+use crate::replica::audit::{Column, Finding, JudgedUser};
+use crate::replica::{CompanyId, SLA, UserId};
 
-/// The spec's limit on the delay from an event to its row.
-const OVERDUE_AFTER: TimeDelta = TimeDelta::minutes(1);
-
-/// Each user counts once, under the gravest finding.
+/// How many users have each finding. Each user counts once, under the gravest finding.
 #[derive(Default, Serialize)]
 pub struct Tally {
     pub users: u64,
@@ -32,6 +29,9 @@ pub struct Tally {
     /// Users with a column that is not covered, or is in flight.
     #[serde(skip)]
     uncompared: u64,
+    /// Users whose own columns were compared with a record or a dump's row.
+    #[serde(skip)]
+    pub compared: u64,
 }
 
 #[derive(Serialize)]
@@ -64,6 +64,10 @@ impl Tally {
             Finding::Regressed(_) => &mut self.regressed,
         } += 1;
         self.in_flight_overdue += u64::from(is_overdue(user, started_at));
+        self.compared += u64::from(
+            !matches!(user.own, Finding::NotCovered | Finding::InFlight)
+                && user.judgement.highest().is_some(),
+        );
         self.partly_covered += u64::from(user.has(Finding::NotCovered));
         self.uncompared += u64::from(user.has(Finding::NotCovered) || user.has(Finding::InFlight));
     }
@@ -103,7 +107,7 @@ impl Tally {
 
 pub fn is_overdue(user: &JudgedUser, started_at: DateTime<Utc>) -> bool {
     user.finding() == Finding::InFlight
-        && user.in_flight_since.is_some_and(|since| started_at - since > OVERDUE_AFTER)
+        && user.in_flight_since.is_some_and(|since| since + SLA < started_at)
 }
 
 impl UserLine {
@@ -115,7 +119,7 @@ impl UserLine {
 
 /// The companies whose remembered name has drifted.
 pub fn drifted_companies(companies: &Companies) -> impl Iterator<Item = CompanyLine> {
-    companies.iter().filter(|(_, company)| company.finding.is_drift()).map(|(id, company)| {
+    companies.0.iter().filter(|(_, company)| company.finding.is_drift()).map(|(id, company)| {
         let finding = company.finding;
         CompanyLine { company_id: *id, kind: finding.label(), field: finding.column() }
     })

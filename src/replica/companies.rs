@@ -7,8 +7,9 @@ use super::{CompanyId, CompanyName, CompanySnapshot, Outcome, Rules, Version};
 
 /// What is stored about one company.
 #[derive(Clone, Default)]
-pub struct Stored {
-    /// The newest name known, from the company's own record or from an agent's row.
+pub struct StoredCompany {
+    /// The remembered name. The highest on an agent's row stands in only if there is none, since a
+    /// damaged row must not pass its name to the others.
     pub newest: Option<CompanyName>,
     pub agents: Agents,
 }
@@ -17,18 +18,20 @@ pub struct Stored {
 pub enum Agents {
     #[default]
     None,
+    /// The company has agents. This is their lowest guard, or any guard that is below every version
+    /// that the run will write.
     OldestGuard(Option<Version>),
 }
 
 #[derive(Default)]
-pub struct Plan {
+pub struct CompanyPlan {
     pub outcomes: Vec<Outcome>,
-    /// In key order.
-    pub writes: BTreeMap<CompanyId, Write>,
+    /// What to write for each company, in key order.
+    pub writes: BTreeMap<CompanyId, CompanyWrite>,
 }
 
 /// A company's newest name, to be remembered.
-pub struct Write {
+pub struct CompanyWrite {
     pub name: Arc<str>,
     pub version: Version,
     /// Whether some agent's row needs it too.
@@ -37,10 +40,10 @@ pub struct Write {
 
 pub fn plan(
     snapshots: &[&CompanySnapshot],
-    mut stored: HashMap<CompanyId, Stored>,
+    mut stored: HashMap<CompanyId, StoredCompany>,
     rules: Rules,
-) -> Plan {
-    let mut plan = Plan::default();
+) -> CompanyPlan {
+    let mut plan = CompanyPlan::default();
     for snapshot in snapshots {
         let company = stored.entry(snapshot.id).or_default();
         // A late event writes the newest name known rather than its own, so that it cannot give
@@ -66,7 +69,7 @@ pub fn plan(
         let renamed_earlier =
             plan.writes.get(&snapshot.id).is_some_and(|write| write.rename_agents);
         let rename_agents = renamed_earlier || outcome == Outcome::Upserted;
-        plan.writes.insert(snapshot.id, Write { name, version, rename_agents });
+        plan.writes.insert(snapshot.id, CompanyWrite { name, version, rename_agents });
         plan.outcomes.push(outcome);
     }
     plan
@@ -90,7 +93,7 @@ mod tests {
         };
         let snapshots: Vec<_> = versions.iter().map(snapshot).collect();
         let newest = Some(CompanyName { guard: Some(Version(5)), name: "v5".into() });
-        let stored = HashMap::from([(id, Stored { newest, agents })]);
+        let stored = HashMap::from([(id, StoredCompany { newest, agents })]);
         let plan =
             plan(&Vec::from_iter(&snapshots), stored, Rules::Consume(CompanyNames::Siblings));
         (plan.outcomes, plan.writes[&id].name.to_string(), plan.writes[&id].rename_agents)

@@ -31,9 +31,8 @@ mod tests {
     fn an_id_is_a_duplicate_if_processed_or_earlier_in_the_batch_and_no_id_never_is() {
         let company =
             CompanySnapshot { id: CompanyId(Uuid::max()), name: "A".into(), version: Version(1) };
-        let events = [Some("b"), Some("a"), None, Some("b"), None].map(|id| Event {
-            message_id: id.map(|id| MessageId(id.into())),
-            snapshot: Snapshot::Company(company.clone()),
+        let events = [Some("b"), Some("a"), None, Some("b"), None].map(|id| {
+            Event::new(id.map(|id| MessageId(id.into())), Snapshot::Company(company.clone()), None)
         });
         let ids = ids(&events.each_ref());
         assert_eq!(ids, [&MessageId("a".into()), &MessageId("b".into())]);

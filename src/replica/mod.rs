@@ -9,11 +9,16 @@ pub mod inbox;
 mod model;
 pub mod users;
 
+use std::time::Duration;
+
 pub use model::{
-    Company, CompanyId, CompanyName, CompanySnapshot, DisplayName, Event, MessageId, Row, Snapshot,
-    UserId, UserSnapshot, Version,
+    Company, CompanyId, CompanyName, CompanySnapshot, Correction, DisplayName, Event, Key,
+    MessageId, Row, Snapshot, UserId, UserSnapshot, Version,
 };
 use serde::Serialize;
+
+/// The spec's limit on the delay from an event to its row.
+pub const SLA: Duration = Duration::from_secs(60);
 
 /// What one event did to the replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -29,9 +34,9 @@ pub enum Outcome {
 /// How a batch is to be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rules {
-    /// The spec's: only a newer version is applied.
+    /// The spec's rule: only a newer version is applied.
     Consume(CompanyNames),
-    /// Resynchronisation: a snapshot also corrects what is stored at its own version.
+    /// The rule for a repair: a snapshot also corrects what is stored at its own version.
     Repair,
 }
 

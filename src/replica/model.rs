@@ -3,25 +3,56 @@
 use std::fmt;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use serde::Serialize;
 use uuid::Uuid;
 
-use crate::record::Source;
+use crate::record::{Place, Source};
 
 /// A valid upsert.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     pub message_id: Option<MessageId>,
     pub snapshot: Snapshot,
+    /// When it happened, or else its record's timestamp. The `kafka` crate shows no timestamps, so
+    /// the worker looks them up when they matter. In a tool, an event without a time counts as new.
+    pub time: Option<DateTime<Utc>>,
+    pub place: Place,
+    /// This is set by a repair that must get past the version guard.
+    pub correction: Option<Box<Correction>>,
 }
 
+/// The terms on which a repair's snapshot replaces what is stored, though its version is no higher.
 #[derive(Clone, Debug, PartialEq)]
+pub struct Correction {
+    /// The version that was stored when the repair was chosen, and whether the name was blank then.
+    /// If either has changed since, nothing is written.
+    pub seen: Version,
+    pub was_blank: bool,
+    /// The key's records that are dated before this become stale.
+    pub settles: Option<DateTime<Utc>>,
+    /// Ends the key's note, if it is still the one that was made at this time.
+    pub ends_note: Option<DateTime<Utc>>,
+    /// For a company: whether agents at a higher version take its name too.
+    pub lowers_agents: bool,
+    /// When the dump began, if the snapshot is from one.
+    pub dumped_at: Option<DateTime<Utc>>,
+}
+
+/// A user or a company.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Key {
+    pub source: Source,
+    pub id: Uuid,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Snapshot {
     User(UserSnapshot),
     Company(CompanySnapshot),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UserSnapshot {
     pub id: UserId,
     pub display_name: DisplayName,
@@ -29,7 +60,7 @@ pub struct UserSnapshot {
     pub version: Version,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CompanySnapshot {
     pub id: CompanyId,
     pub name: String,
@@ -65,7 +96,7 @@ pub struct UserId(pub Uuid);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct CompanyId(pub Uuid);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Version(pub i64);
 
 /// A producer's message id in its one canonical spelling.
@@ -73,8 +104,30 @@ pub struct Version(pub i64);
 pub struct MessageId(pub String);
 
 /// A person's name. It formats as initials; only [`DisplayName::reveal`] gives the whole.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct DisplayName(Arc<str>);
+
+impl Event {
+    /// An event that a tool applies, and that therefore has no place in a topic.
+    pub fn new(
+        message_id: Option<MessageId>,
+        snapshot: Snapshot,
+        time: Option<DateTime<Utc>>,
+    ) -> Event {
+        Event { message_id, snapshot, time, place: Place::default(), correction: None }
+    }
+}
+
+impl Key {
+    pub fn of(snapshot: &Snapshot) -> Key {
+        Key { source: snapshot.source(), id: snapshot.key() }
+    }
+}
+
+impl Version {
+    /// Stands for a null guard or an absent row, since it is below every valid version.
+    pub const NONE: Version = Version(0);
+}
 
 impl Snapshot {
     pub fn source(&self) -> Source {
@@ -88,6 +141,27 @@ impl Snapshot {
         match self {
             Snapshot::User(user) => user.id.0,
             Snapshot::Company(company) => company.id.0,
+        }
+    }
+
+    /// The company that a user's snapshot puts the user in. A company's snapshot has none.
+    pub fn employer(&self) -> Option<CompanyId> {
+        match self {
+            Snapshot::User(user) => user.company,
+            Snapshot::Company(_) => None,
+        }
+    }
+
+    /// Whether it has no name, as after a purge. A company always has one.
+    pub fn is_blank(&self) -> bool {
+        matches!(self, Snapshot::User(user) if user.display_name.reveal().trim().is_empty())
+    }
+
+    /// The name as it may be shown: a person's as initials.
+    pub fn shown_name(&self) -> String {
+        match self {
+            Snapshot::User(user) => user.display_name.to_string(),
+            Snapshot::Company(company) => company.name.clone(),
         }
     }
 
@@ -130,9 +204,16 @@ impl DisplayName {
     }
 }
 
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.source.label(), self.id)
+    }
+}
+
 impl fmt::Display for DisplayName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Three at most: a name typed with a space after every letter would otherwise be spelled out.
+        // It shows at most three initials: a name typed with a space after every letter would
+        // otherwise be spelled out.
         let words = self.0.split(' ').take(3);
         words.filter_map(|word| word.chars().next()).try_for_each(|initial| write!(f, "{initial}."))
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::{Metrics, Status, Watchdog};
+use super::{Metrics, Watchdog, WorkerStatus};
 use crate::threads;
 
 const MAX_CONNECTIONS: usize = 64;
@@ -17,11 +17,11 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Routes {
     pub metrics: Metrics,
-    pub status: Box<dyn Fn() -> Status + Send + Sync>,
+    pub status: Box<dyn Fn() -> WorkerStatus + Send + Sync>,
     pub watchdog: Arc<Watchdog>,
 }
 
-struct Response {
+struct HttpResponse {
     status: &'static str,
     content_type: &'static str,
     body: String,
@@ -33,7 +33,8 @@ pub fn serve(listener: TcpListener, routes: Routes) {
         let mut open: VecDeque<Weak<TcpStream>> = VecDeque::new();
         for client in listener.incoming() {
             let Ok(client) = client.map(Arc::new) else {
-                // Out of file descriptors, most likely; trying again at once would spin.
+                // The process is most likely out of file descriptors, and trying again at once
+                // would spin.
                 std::thread::sleep(Duration::from_millis(100));
                 continue;
             };
@@ -77,7 +78,7 @@ fn answer(mut client: &TcpStream, routes: &Routes) -> io::Result<()> {
             (Err(_), ..) => break (error_response("400 Bad Request"), true),
         }
     };
-    let Response { status, content_type, body } = response;
+    let HttpResponse { status, content_type, body } = response;
     let head = format!(
         "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {}\r\n\
          Allow: GET, HEAD\r\nConnection: close\r\n\r\n",
@@ -88,7 +89,7 @@ fn answer(mut client: &TcpStream, routes: &Routes) -> io::Result<()> {
 }
 
 impl Routes {
-    fn get(&self, target: &str) -> Response {
+    fn get(&self, target: &str) -> HttpResponse {
         match target.split('?').next() {
             Some("/healthz") => health_response(self.watchdog.stuck(), "ok", "stuck"),
             Some("/readyz") => {
@@ -96,7 +97,7 @@ impl Routes {
             }
             Some("/metrics") => match self.metrics.render(&(self.status)()) {
                 Ok(body) => {
-                    Response { status: "200 OK", content_type: prometheus::TEXT_FORMAT, body }
+                    HttpResponse { status: "200 OK", content_type: prometheus::TEXT_FORMAT, body }
                 }
                 Err(_) => error_response("500 Internal Server Error"),
             },
@@ -105,16 +106,16 @@ impl Routes {
     }
 }
 
-/// 200 with the status `passing`, or, given a cause, 503 with the status `failing`.
-fn health_response(cause: Option<String>, passing: &str, failing: &str) -> Response {
+/// Answers 200 with the status `passing`, or 503 with the status `failing` if there is a cause.
+fn health_response(cause: Option<String>, passing: &str, failing: &str) -> HttpResponse {
     let (status, body) = match cause {
         None => ("200 OK", json!({ "status": passing })),
         Some(cause) => ("503 Service Unavailable", json!({ "status": failing, "cause": cause })),
     };
-    Response { status, content_type: "application/json", body: format!("{body}\n") }
+    HttpResponse { status, content_type: "application/json", body: format!("{body}\n") }
 }
 
-fn error_response(status: &'static str) -> Response {
+fn error_response(status: &'static str) -> HttpResponse {
     let body = format!("{status}. Try GET /metrics, /healthz or /readyz.\n");
-    Response { status, content_type: "text/plain", body }
+    HttpResponse { status, content_type: "text/plain", body }
 }

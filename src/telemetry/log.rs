@@ -1,25 +1,25 @@
 //! JSON lines on stdout, written by a thread of their own so that a full pipe stalls nothing else.
 
 use std::io::{self, Write};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use prometheus::IntCounter;
-use slog::{Drain, FnValue, Level, Logger, Record, crit, o};
+use slog::{Drain, Level, Logger, Never, OwnedKVList, Record, crit, o};
 
+use super::systemd::Journal;
 use crate::threads::{self, Latch};
 
 const QUEUE_LINES: usize = 10_000;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Output(Sender<Item>);
+pub struct Output(Sender<LogItem>);
 
-enum Item {
+enum LogItem {
     Line(Vec<u8>),
-    /// Dropped once all that came before it is written.
+    /// A latch that is dropped once every line before it is written.
     Marker(Latch),
 }
 
@@ -28,20 +28,16 @@ pub fn start(dropped: IntCounter) -> (Logger, Output) {
     let lost = dropped.clone();
     threads::spawn("log", move || write_out(&items, &lost));
 
-    let queue = Queue { line: Vec::new(), sender: sender.clone(), dropped };
-    let json = slog_json::Json::new(queue).set_flush(true).add_key_value(o!(
-        "msg" => FnValue(|record: &Record<'_>| record.msg().to_string()),
-        "level" => FnValue(|record: &Record<'_>| level_name(record.level())),
-        "ts" => FnValue(|_: &Record<'_>| Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true)),
-    ));
-    (Logger::root(Mutex::new(json.build()).ignore_res(), o!()), Output(sender))
+    let queue =
+        LogQueue { sender: sender.clone(), dropped, journal: Journal::behind(io::stdout()) };
+    (Logger::root(queue, o!()), Output(sender))
 }
 
 impl Output {
     /// Waits a moment for the queued lines to be written.
     pub fn flush(&self) {
         let (marker, passed) = threads::latch();
-        if self.0.send_timeout(Item::Marker(marker), FLUSH_TIMEOUT / 2).is_ok() {
+        if self.0.send_timeout(LogItem::Marker(marker), FLUSH_TIMEOUT / 2).is_ok() {
             passed.wait(FLUSH_TIMEOUT / 2);
         }
     }
@@ -54,7 +50,8 @@ pub fn exit_on_panic(log: Logger, output: Output) {
         let thread = std::thread::current().name().unwrap_or_default().to_owned();
         let location = panic.location().map(ToString::to_string).unwrap_or_default();
         let (log, output) = (log.clone(), output.clone());
-        // From another thread, since this one may hold the logger's lock, and stderr may be full.
+        // Another thread reports it, since this one may be in the middle of logging, and stderr may
+        // be full.
         let (told, telling) = threads::latch();
         _ = std::thread::Builder::new().spawn(move || {
             crit!(log, "panic"; "thread" => &thread, "location" => &location);
@@ -67,12 +64,12 @@ pub fn exit_on_panic(log: Logger, output: Output) {
     }));
 }
 
-fn write_out(items: &Receiver<Item>, dropped: &IntCounter) {
+fn write_out(items: &Receiver<LogItem>, dropped: &IntCounter) {
     for item in items {
         match item {
-            Item::Line(line) if io::stdout().write_all(&line).is_err() => dropped.inc(),
-            Item::Line(_) => {}
-            Item::Marker(marker) => drop(marker),
+            LogItem::Line(line) if io::stdout().write_all(&line).is_err() => dropped.inc(),
+            LogItem::Line(_) => {}
+            LogItem::Marker(marker) => drop(marker),
         }
     }
 }
@@ -86,21 +83,26 @@ fn level_name(level: Level) -> &'static str {
     }
 }
 
-/// slog-json flushes after each line.
-struct Queue {
-    line: Vec<u8>,
-    sender: Sender<Item>,
+/// Formats each record as a line, and hands it to the thread that writes.
+struct LogQueue {
+    sender: Sender<LogItem>,
     dropped: IntCounter,
+    journal: Journal,
 }
 
-impl Write for Queue {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.line.write(bytes)
-    }
+impl Drain for LogQueue {
+    type Ok = ();
+    type Err = Never;
 
-    fn flush(&mut self) -> io::Result<()> {
-        let line = std::mem::replace(&mut self.line, Vec::with_capacity(512));
-        if self.sender.try_send(Item::Line(line)).is_err() {
+    fn log(&self, record: &Record<'_>, values: &OwnedKVList) -> Result<(), Never> {
+        let mut line = Vec::from(self.journal.prefix(record.level()));
+        let json = slog_json::Json::new(&mut line).add_key_value(o!(
+            "msg" => record.msg().to_string(),
+            "level" => level_name(record.level()),
+            "ts" => Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true),
+        ));
+        let formatted = json.build().log(record, values);
+        if formatted.is_err() || self.sender.try_send(LogItem::Line(line)).is_err() {
             self.dropped.inc();
         }
         Ok(())

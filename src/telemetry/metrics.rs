@@ -9,7 +9,7 @@ use prometheus::{
     Opts, Registry, TextEncoder,
 };
 
-use super::Status;
+use super::WorkerStatus;
 use crate::kafka::FetcherKind;
 use crate::record::Source;
 
@@ -34,6 +34,7 @@ pub struct Metrics {
     pub offset_gaps: IntCounterVec,
     pub log_truncations: IntCounterVec,
     pub version_regressions: IntCounterVec,
+    pub unapplied_keys: IntGaugeVec,
     pub throttled_seconds: Counter,
     pub retries: IntCounterVec,
     pub dead_letters: IntCounter,
@@ -67,7 +68,11 @@ impl Metrics {
         process.register(Box::new(ProcessCollector::for_self()))?;
         let start_time = IntGauge::new(START_TIME, "Start time of the process, in Unix seconds")?;
         start_time.set(Utc::now().timestamp());
+        let unapplied_keys = Opts::new("unapplied_keys", "Users and companies with an open note");
+        let unapplied_keys = IntGaugeVec::new(unapplied_keys, &["source"])?;
+        Source::BOTH.iter().for_each(|it| _ = unapplied_keys.with_label_values(&[it.label()]));
         Ok(Metrics {
+            unapplied_keys: register(&registry, unapplied_keys)?,
             process,
             start_time,
             consume_duration_ms: register(&registry, duration)?,
@@ -127,12 +132,13 @@ impl Metrics {
         })
     }
 
-    pub fn render(&self, status: &Status) -> prometheus::Result<String> {
+    pub fn render(&self, status: &WorkerStatus) -> prometheus::Result<String> {
         let families = [self.registry.gather(), gauges(status)?.gather(), self.process_families()];
         TextEncoder::new().encode_to_string(&families.concat())
     }
 
-    /// The collector's own start time needs /proc/stat, and is 0 where `ProcSubset=pid` hides that.
+    /// The process metrics, with a start time of our own. The collector's needs /proc/stat, and is
+    /// 0 where `ProcSubset=pid` hides that.
     fn process_families(&self) -> Vec<MetricFamily> {
         let mut families = self.process.gather();
         families.retain(|family| family.name() != START_TIME);
@@ -141,19 +147,29 @@ impl Metrics {
     }
 }
 
-/// Made anew for each scrape, so that lag grows while the threads are stuck and a revoked
-/// partition leaves no series behind.
-fn gauges(status: &Status) -> prometheus::Result<Registry> {
+/// Builds the gauges anew for each scrape, so that lag grows while the threads are stuck and a
+/// revoked partition leaves no series behind.
+fn gauges(status: &WorkerStatus) -> prometheus::Result<Registry> {
     let registry = registry()?;
     let gauge = |name, help| register(&registry, IntGauge::new(name, help)?);
     let gauges =
         |name, help, labels| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels)?);
 
-    let lag =
-        GaugeVec::new(Opts::new("lag_seconds", "Age of the oldest unapplied record"), &["source"])?;
+    let lag = GaugeVec::new(
+        Opts::new("lag_seconds", "How far behind the topic the replica may be"),
+        &["source"],
+    )?;
     let lag = register(&registry, lag)?;
     for source in Source::BOTH {
         lag.with_label_values(&[source.label()]).set(status.lag[source as usize].as_secs_f64());
+    }
+    let fresh_as_of = gauges(
+        "fresh_as_of_timestamp_seconds",
+        "What the freshness view says, in Unix seconds; 0 if it is not known",
+        &["source"][..],
+    )?;
+    for (source, time) in Source::BOTH.into_iter().zip(status.fresh_as_of) {
+        fresh_as_of.with_label_values(&[source.label()]).set(time.map_or(0, |it| it.timestamp()));
     }
     let records = gauges(
         "partition_lag_records",
@@ -177,6 +193,8 @@ fn gauges(status: &Status) -> prometheus::Result<Registry> {
         .set(status.partitions.len() as i64);
     gauge("foreign_members", "Members of the group that are another program")?
         .set(status.foreign_members as i64);
+    gauge("disagreeing_instances", "Running instances with other settings or another release")?
+        .set(status.disagreeing_instances as i64);
     gauge("ready", "1 while /readyz answers 200")?.set(status.not_ready_cause.is_none().into());
     Ok(registry)
 }

@@ -15,6 +15,6 @@ mod watchdog;
 
 pub use metrics::Metrics;
 pub use report::{Reporter, Timing};
-pub use status::{PartitionStatus, Status};
+pub use status::{PartitionStatus, WorkerStatus};
 pub use trace::{TraceSettings, Tracer};
 pub use watchdog::{Watchdog, WatchedThread};

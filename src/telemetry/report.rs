@@ -15,8 +15,9 @@ use crate::record::{Origin, Source};
 use crate::replica::{Event, Outcome, Snapshot};
 use crate::threads::lock;
 
-/// A producer that puts an id in its type must not fill our memory.
-const MAX_IGNORED_TYPES: usize = 1_000;
+/// The most distinct types or members that are remembered as logged, since a producer may put an id
+/// in each.
+const MAX_LOGGED_ONCE: usize = 1_000;
 
 pub struct Reporter {
     log: Logger,
@@ -25,6 +26,7 @@ pub struct Reporter {
     routine_lines: Mutex<RateLimit>,
     warnings: Mutex<RateLimit>,
     ignored_types: Mutex<HashSet<(Source, Ignored)>>,
+    unread_name_members: Mutex<HashSet<String>>,
 }
 
 /// When a batch passed each stage.
@@ -45,6 +47,7 @@ impl Reporter {
             routine_lines: limit(lines_per_second),
             warnings: limit((lines_per_second / 2).max(10)),
             ignored_types: Mutex::default(),
+            unread_name_members: Mutex::default(),
         }
     }
 
@@ -105,7 +108,7 @@ impl Reporter {
             counters.with_label_values(&[origin.source.label()]).inc();
         }
         let mut seen = lock(&self.ignored_types);
-        if seen.len() < MAX_IGNORED_TYPES && seen.insert((origin.source, ignored.clone())) {
+        if seen.len() < MAX_LOGGED_ONCE && seen.insert((origin.source, ignored.clone())) {
             warn!(self.log, "ignored"; "event_type" => %ignored, "source" => origin.source.label());
         }
     }
@@ -118,7 +121,8 @@ impl Reporter {
         }
     }
 
-    /// Never folded: each of these needs someone's attention.
+    /// Reports a dead letter. Its line is never rate-limited, since each one needs someone's
+    /// attention.
     pub fn dead_lettered(&self, origin: &Origin, reject: &Reject, timing: Timing) {
         let Reject { reason, message_id, context, .. } = reject;
         let trace = self.tracer.record(
@@ -171,6 +175,12 @@ impl Reporter {
             context.alterations.iter().filter(|_| self.has_room_for_warning("name-altered"))
         {
             warn!(log(), "name-altered"; "change" => %change);
+        }
+        for member in &context.unread_name_members {
+            let mut seen = lock(&self.unread_name_members);
+            if seen.len() < MAX_LOGGED_ONCE && seen.insert(member.clone()) {
+                warn!(log(), "name-member-unread"; "member" => member);
+            }
         }
     }
 

@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
+
 use crate::kafka::FetcherKind;
 use crate::record::Source;
 
-pub struct Status {
-    /// By source.
+pub struct WorkerStatus {
+    /// The lag of each source.
     pub lag: [Duration; 2],
+    /// What the freshness view said of each source at the last stamp.
+    pub fresh_as_of: [Option<DateTime<Utc>>; 2],
+    pub disagreeing_instances: usize,
     pub partitions: Vec<PartitionStatus>,
     pub foreign_members: usize,
     /// Why work is not flowing.

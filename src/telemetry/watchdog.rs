@@ -2,12 +2,14 @@
 //! a server's outage leaves the process healthy, and a thread that hangs does not.
 
 use std::sync::{Arc, Mutex, Weak};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use crate::threads::lock;
 
 pub struct Watchdog {
-    /// Must exceed the slowest pass of any loop: one in which every call times out.
+    /// How long a thread may be silent. It must exceed the slowest pass of any loop, in which every
+    /// call times out.
     limit: Duration,
     threads: Mutex<Vec<Weak<Heartbeat>>>,
 }
@@ -16,7 +18,7 @@ pub struct Watchdog {
 pub struct WatchedThread(Arc<Heartbeat>);
 
 struct Heartbeat {
-    thread: String,
+    thread: Thread,
     beat_at: Mutex<Instant>,
 }
 
@@ -26,7 +28,7 @@ impl Watchdog {
     }
 
     pub fn watch_this_thread(&self) -> WatchedThread {
-        let thread = std::thread::current().name().unwrap_or_default().to_owned();
+        let thread = thread::current();
         let heartbeat = Arc::new(Heartbeat { thread, beat_at: Mutex::new(Instant::now()) });
         let mut threads = lock(&self.threads);
         threads.retain(|heartbeat| heartbeat.strong_count() > 0);
@@ -34,12 +36,24 @@ impl Watchdog {
         WatchedThread(heartbeat)
     }
 
+    /// Sends this thread's heartbeat, from code that does not have its [`WatchedThread`].
+    pub fn beat_this_thread(&self) {
+        let this = thread::current().id();
+        let threads = lock(&self.threads);
+        for heartbeat in
+            threads.iter().filter_map(Weak::upgrade).filter(|it| it.thread.id() == this)
+        {
+            WatchedThread(heartbeat).beat();
+        }
+    }
+
     /// Names a thread whose heartbeat is overdue.
     pub fn stuck(&self) -> Option<String> {
         lock(&self.threads).iter().filter_map(Weak::upgrade).find_map(|heartbeat| {
             let silence = lock(&heartbeat.beat_at).elapsed();
             (silence >= self.limit).then(|| {
-                format!("thread {} has not turned for {} s", heartbeat.thread, silence.as_secs())
+                let name = heartbeat.thread.name().unwrap_or_default();
+                format!("thread {name} has not turned for {} s", silence.as_secs())
             })
         })
     }

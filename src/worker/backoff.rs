@@ -1,5 +1,5 @@
-//! The retry policy: every failure is retried for ever. What varies is how soon, and whether it is
-//! reported. An invalid record is a verdict, not a failure, and never comes this way.
+//! How soon a thread tries again: every failure is retried for ever. An invalid record is a verdict,
+//! not a failure, and never comes this way.
 
 use std::time::{Duration, Instant};
 
@@ -11,8 +11,7 @@ const FIRST_DELAY: Duration = Duration::from_secs(1);
 const LAST_DELAY: Duration = Duration::from_secs(60);
 
 const FIRST_QUIET_DELAY: Duration = Duration::from_millis(20);
-const LAST_DELAY_FOR_A_LEADER: Duration = Duration::from_millis(200);
-const LAST_DELAY_FOR_A_LOCK: Duration = Duration::from_secs(1);
+const LAST_QUIET_DELAY: Duration = Duration::from_millis(200);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -20,20 +19,14 @@ pub enum Failure {
     Kafka(#[from] kafka::Error),
     #[error(transparent)]
     Postgres(#[from] postgres::Error),
-    /// All before this record is applied.
+    /// One record cannot be applied, and every record before it has been.
     #[error("the record at offset {offset} (key {key}) cannot be applied: {cause}")]
-    Record { offset: i64, key: Uuid, cause: postgres::Error },
-}
-
-/// For how long each routine failure is retried without being reported.
-#[derive(Clone, Copy)]
-pub struct Tolerance {
-    pub moving_leader: Duration,
-    pub locked_row: Duration,
+    Record { offset: i64, key: Uuid, cause: String },
 }
 
 pub struct Backoff {
-    tolerance: Tolerance,
+    /// For how long a moving leader is followed without being reported.
+    tolerance: Duration,
     failing_since: Option<Instant>,
     quiet_delay: Duration,
     reported_delay: Duration,
@@ -46,7 +39,7 @@ pub enum Retry {
 }
 
 impl Backoff {
-    pub fn new(tolerance: Tolerance) -> Backoff {
+    pub fn new(tolerance: Duration) -> Backoff {
         Backoff {
             tolerance,
             failing_since: None,
@@ -60,23 +53,19 @@ impl Backoff {
     }
 
     pub fn after(&mut self, failure: &Failure, now: Instant) -> Retry {
-        use postgres::Error::LockTimeout;
-        let (tolerance, last_quiet_delay) = match failure {
-            Failure::Kafka(error) if error.is_transient() => {
-                (self.tolerance.moving_leader, LAST_DELAY_FOR_A_LEADER)
-            }
-            Failure::Postgres(LockTimeout(_)) | Failure::Record { cause: LockTimeout(_), .. } => {
-                (self.tolerance.locked_row, LAST_DELAY_FOR_A_LOCK)
-            }
-            _ => (Duration::ZERO, Duration::MAX),
-        };
+        let is_routine = matches!(failure, Failure::Kafka(error) if error.is_transient());
         let failing_for = now - *self.failing_since.get_or_insert(now);
-        if failing_for < tolerance && self.reported_delay.is_zero() {
-            self.quiet_delay = (self.quiet_delay * 2).clamp(FIRST_QUIET_DELAY, last_quiet_delay);
+        if is_routine && failing_for < self.tolerance && self.reported_delay.is_zero() {
+            self.quiet_delay = (self.quiet_delay * 2).clamp(FIRST_QUIET_DELAY, LAST_QUIET_DELAY);
             return Retry::Quietly(self.quiet_delay);
         }
-        self.reported_delay = (self.reported_delay * 2).clamp(FIRST_DELAY, LAST_DELAY);
+        self.reported_delay = self.next_delay();
         Retry::Reported(self.reported_delay)
+    }
+
+    /// How long the next reported failure will be waited out.
+    pub fn next_delay(&self) -> Duration {
+        (self.reported_delay * 2).clamp(FIRST_DELAY, LAST_DELAY)
     }
 }
 
@@ -87,10 +76,7 @@ mod tests {
 
     /// The retries after `count` failures in a row, each as soon as the last delay is over.
     fn retries(failure: impl Into<Failure>, count: usize) -> Vec<Retry> {
-        let tolerance = Tolerance {
-            moving_leader: Duration::from_millis(600),
-            locked_row: Duration::from_secs(2),
-        };
+        let tolerance = Duration::from_millis(600);
         let (mut backoff, mut now, failure) =
             (Backoff::new(tolerance), Instant::now(), failure.into());
         let next = || {
@@ -120,11 +106,5 @@ mod tests {
             cause: String::new(),
         };
         assert_eq!(retries(error, 8), schedule(&[20, 40, 80, 160, 200, 200], &[1, 2]));
-    }
-
-    #[test]
-    fn a_locked_row_is_waited_for_quietly_until_that_takes_too_long() {
-        let error = postgres::Error::LockTimeout(String::new());
-        assert_eq!(retries(error, 9), schedule(&[20, 40, 80, 160, 320, 640, 1000], &[1, 2]));
     }
 }

@@ -11,7 +11,11 @@ use crate::kafka::{Error, Message, Producer};
 use crate::record::Origin;
 use crate::telemetry::Timing;
 
-/// Moves `sent_below` past each record as its letter is acknowledged, so that a retry goes on from there.
+/// Letters are made and sent about this many bytes at a time.
+const REQUEST_BYTES: usize = 1 << 20;
+
+/// Sends the batch's letters. It moves `sent_below` past each record as its letter is acknowledged,
+/// so that a retry goes on from there.
 pub fn send(
     worker: &Worker,
     origin: &Origin,
@@ -31,14 +35,20 @@ pub fn send(
         Message { key: letter.kafka_key().into(), value: letter.to_json().into() }
     };
     let original = worker.settings.run.dlq_original;
-    let mut at_once = unsent.len();
+    let (mut at_once, held) = (unsent.len(), batch.memory.bytes());
     while !unsent.is_empty() {
-        let (rejects, rest) = unsent.split_at(at_once.min(unsent.len()));
-        let messages: Vec<_> = rejects.iter().map(|reject| message(reject, original)).collect();
+        let (mut count, mut bytes) = (0, 0);
+        while count < at_once.min(unsent.len()) && bytes < REQUEST_BYTES {
+            bytes += unsent[count].letter_bytes();
+            count += 1;
+        }
+        batch.memory.resize(held + 2 * bytes);
+        let (rejects, rest) = unsent.split_at(count);
+        let messages = rejects.iter().map(|reject| message(reject, original)).collect();
         // Only the broker knows the topic's size limit.
-        match (producer.send(&messages), rejects) {
+        match (producer.send(messages), rejects) {
             (Err(error), [reject]) if error.is_too_large() => {
-                producer.send(&[message(reject, OriginalSetting::Omit)])?;
+                producer.send(vec![message(reject, OriginalSetting::Omit)])?;
             }
             (Err(error), _) if error.is_too_large() => {
                 at_once = rejects.len() / 2;
@@ -54,5 +64,6 @@ pub fn send(
         }
         unsent = rest;
     }
+    batch.memory.resize(held);
     Ok(())
 }

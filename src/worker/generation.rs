@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use slog::info;
 
-use super::session::Session;
+use super::session::GroupSession;
 use super::state::PartitionState;
+use super::task::Task;
 use super::writers::Writers;
 use super::{Worker, partition};
 use crate::kafka::{self, GroupOutcome, Member};
 use crate::record::TopicPartition;
 use crate::threads::{self, Latch, Signal};
 
-/// Time to finish a batch. A thread that takes longer is waiting on a server; it is left to end by
-/// itself, and its stored position keeps it from doing harm.
+/// How long the threads get to finish their batches. A thread that takes longer is waiting on a
+/// server; it is left to end by itself, and its stored position keeps it from doing harm.
 const GRACE: Duration = Duration::from_secs(3);
 
 pub struct Assignment {
@@ -24,7 +25,7 @@ pub struct Assignment {
 }
 
 pub struct Generation {
-    pub session: Session,
+    pub session: GroupSession,
     worker: Arc<Worker>,
     partitions: Vec<Arc<PartitionState>>,
     committed: HashMap<TopicPartition, i64>,
@@ -38,22 +39,22 @@ impl Generation {
             |it: TopicPartition| Some((worker.settings.topics.source_of(&it.topic)?, it));
         let partitions =
             worker.state.assign(assignment.partitions.into_iter().filter_map(with_source));
-        let session = Session::begin(worker.settings.run.kafka_session_timeout);
+        let session = GroupSession::begin(worker.settings.run.kafka_session_timeout);
         let (stop, stop_signal) = threads::latch();
         let (running, stopped) = threads::latch();
         for state in &partitions {
-            let task = partition::Task {
+            let task = Task {
                 worker: Arc::clone(worker),
                 writers: writers.clone(),
                 session: session.clone(),
                 state: Arc::clone(state),
-                group_offset: assignment.offsets.get(&state.partition).copied(),
             };
+            let group_offset = assignment.offsets.get(&state.partition).copied();
             let (stop, running) = (stop_signal.clone(), running.clone());
             threads::spawn(
                 format!("{}-{}", state.source.label(), state.partition.index),
                 move || {
-                    _ = task.run(stop);
+                    _ = partition::run(&task, group_offset, stop);
                     drop(running);
                 },
             );

@@ -9,6 +9,7 @@ use slog::{error, info, warn};
 use super::Worker;
 use super::backoff::Failure;
 use super::generation::{Assignment, Generation};
+use super::lag::LastStamp;
 use super::retrier::{Retrier, Stopped};
 use super::writers::Writers;
 use crate::kafka::{self, Coordinator, GroupOutcome, Member};
@@ -27,7 +28,9 @@ pub struct Group<'a> {
 enum Ending {
     Rebalance,
     SessionLapsed,
-    DatabaseUnreachable,
+    DatabaseUnwritable,
+    /// Another cluster or group has the lease.
+    KeptOut,
 }
 
 impl<'a> Group<'a> {
@@ -45,6 +48,7 @@ impl<'a> Group<'a> {
 
     pub fn run(&mut self, retrier: &mut Retrier, writers: &Writers) -> Result<Infallible, Stopped> {
         loop {
+            self.await_lease(retrier)?;
             let GroupOutcome::Member(assignment) = retrier.retry(|| self.join())? else { continue };
             info!(retrier.log, "assigned";
                 "generation" => self.member.generation(), "partitions" => assignment.partitions.len());
@@ -57,12 +61,23 @@ impl<'a> Group<'a> {
             }
             // Best effort: a group offset left behind costs only a replay, which changes nothing.
             _ = generation.commit(&mut self.member);
-            if let Ending::DatabaseUnreachable = ending? {
-                warn!(retrier.log, "left-group"; "postgres_silent_s" => self.worker.database.silence().as_secs());
+            if let Ending::DatabaseUnwritable = ending? {
+                warn!(retrier.log, "left-group"; "postgres_silent_s" => self.worker.database.unwritable_for().as_secs());
                 self.leave();
-                retrier.retry(|| Ok(self.worker.database.check_schema()?))?;
+                retrier.retry(|| super::check_database(self.worker))?;
             }
         }
+    }
+
+    /// Waits outside the group for as long as another cluster or group has the lease.
+    fn await_lease(&mut self, retrier: &mut Retrier) -> Result<(), Stopped> {
+        let Some(cause) = self.worker.state.kept_out() else { return Ok(()) };
+        warn!(retrier.log, "waiting-for-lease"; "error" => cause);
+        self.leave();
+        while self.worker.state.kept_out().is_some() {
+            retrier.sleep(HEARTBEAT_INTERVAL)?;
+        }
+        Ok(())
     }
 
     pub fn leave(&mut self) {
@@ -74,6 +89,14 @@ impl<'a> Group<'a> {
     fn join(&mut self) -> Result<GroupOutcome<Assignment>, Failure> {
         // Joining the group of the consumer that we replace would commit its offsets for it.
         let members = self.review()?;
+        if !self.worker.state.has_stamp() {
+            let asked_at = Instant::now();
+            let freshness = Arc::new(self.worker.database.freshness()?);
+            self.worker.state.note_stamp(LastStamp { freshness, asked_at });
+        }
+        if self.worker.state.kept_out().is_some() {
+            return Ok(GroupOutcome::MustRejoin);
+        }
         if !members.is_empty() && self.worker.database.positions()?.is_empty() {
             let group = self.worker.settings.kafka.group.clone();
             return Err(kafka::Error::ForeignMembers { group, members }.into());
@@ -96,15 +119,17 @@ impl<'a> Group<'a> {
             if generation.session.has_lapsed() {
                 return Ok(Ending::SessionLapsed);
             }
-            // Another instance may be able to reach it.
-            if database.silence() > settings.database.database_timeout * 2 {
-                return Ok(Ending::DatabaseUnreachable);
+            // Another instance may be able to write.
+            if database.unwritable_for() > settings.database.database_timeout * 2 {
+                return Ok(Ending::DatabaseUnwritable);
+            }
+            if state.kept_out().is_some() {
+                return Ok(Ending::KeptOut);
             }
             match self.heartbeat(generation) {
                 Ok(GroupOutcome::MustRejoin) => return Ok(Ending::Rebalance),
                 Ok(GroupOutcome::Member(())) => {
                     retrier.succeeded();
-                    state.confirm_assignment();
                     retrier.sleep(interval)?;
                 }
                 Err(error) => retrier.failed_retrying_within(&error.into(), interval)?,
@@ -129,16 +154,14 @@ impl<'a> Group<'a> {
     }
 
     /// Reports what no partition would: a topic that is missing or denied, and another program's
-    /// members, which it returns.
+    /// members, which it returns. It also learns which cluster this is.
     fn review(&mut self) -> Result<Vec<String>, kafka::Error> {
         let Worker { settings, state, log, .. } = &**self.worker;
         for source in Source::BOTH {
             let topic = settings.topics.name(source);
-            let cause = self
-                .member
-                .ask(|coordinator| coordinator.topic(topic))?
-                .err()
-                .map(|it| it.to_string());
+            let found = self.member.ask(|coordinator| coordinator.topic(topic))?;
+            let cause = found.map(|it| state.set_cluster_id(&it.cluster_id)).err();
+            let cause = cause.map(|it| it.to_string());
             match (state.topic_errors[source as usize].set(cause.clone()), cause) {
                 (Some(_), None) => info!(log, "recovered"; "topic" => topic),
                 (None, Some(cause)) => error!(log, "failed";

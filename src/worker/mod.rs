@@ -1,5 +1,5 @@
 //! The threads that consume: one for the group, one for each assigned partition, a fixed pool of
-//! writers, and three in the background.
+//! writers, and a few in the background.
 //!
 //! Invariant: a record's offset is passed only in the transaction that applies it, or after its
 //! dead letter is acknowledged. The group offset follows the stored position, never leads it.
@@ -11,18 +11,23 @@ mod consumer;
 mod dead_letters;
 mod generation;
 mod group;
+mod lag;
 mod outcomes;
+mod pace;
 mod partition;
 mod probes;
 mod progress;
 mod pruning;
 mod retrier;
+mod seen_ends;
 mod session;
+mod stamping;
 mod state;
+mod task;
 mod writers;
 
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use slog::{Logger, warn};
@@ -37,7 +42,7 @@ pub use self::state::WorkerState;
 use self::writers::Writers;
 use crate::config::Settings;
 use crate::kafka::{self, Cluster};
-use crate::postgres::Database;
+use crate::postgres::{self, Database};
 use crate::telemetry::{Metrics, Reporter, Watchdog};
 use crate::threads::{self, Latch, Signal};
 
@@ -54,29 +59,37 @@ pub struct Worker {
     pub watchdog: Arc<Watchdog>,
 }
 
-pub struct Running {
+pub struct RunningWorker {
     stop: Latch,
     stopped: Signal,
 }
 
-pub fn start(worker: &Arc<Worker>) -> Running {
+pub fn start(worker: &Arc<Worker>) -> RunningWorker {
     let (stop, stop_signal) = threads::latch();
     let (done, stopped) = threads::latch();
     let worker = Arc::clone(worker);
     threads::spawn("group", move || {
         let Err(Stopped) = run(&worker, &stop_signal);
+        // Best effort: an instance that has been silent for a minute counts as gone too.
+        _ = worker.database.record_stop(worker.state.instance().id);
         drop(done);
     });
-    Running { stop, stopped }
+    RunningWorker { stop, stopped }
 }
 
 fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
     let mut retrier =
         Retrier::new(worker, worker.log.clone(), worker.state.last_error.clone(), stop.clone());
-    // An instance that cannot write must not take partitions from those that can.
-    retrier.retry(|| Ok(worker.database.check_schema()?))?;
+    let stamping = Once::new();
+    retrier.retry(|| {
+        let checked = check_database(worker);
+        // Stamps begin whatever is wrong, so that the lag goes on from where the last run left it.
+        stamping.call_once(|| spawn_background("stamping", stamping::run, worker, stop));
+        checked
+    })?;
     retrier.retry(|| warn_of_faults(worker))?;
     spawn_background("pruning", pruning::run, worker, stop);
+    spawn_background("note-count", probes::count_notes, worker, stop);
     spawn_background("leader-watch", probes::watch_leaders, worker, stop);
     spawn_background("postgres-ping", probes::ping_database, worker, stop);
 
@@ -86,7 +99,18 @@ fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
     Err(stopped)
 }
 
-/// What `check` would fail on, though most records can be applied.
+/// Fails unless a write would work. An instance that cannot write must not take partitions from
+/// those that can.
+fn check_database(worker: &Worker) -> Result<(), Failure> {
+    // The probe comes first, since only it can find that a standby answers again.
+    let writable = worker.database.probe();
+    if let Ok(()) | Err(postgres::Error::Denied(_) | postgres::Error::Schema(_)) = writable {
+        worker.database.check_schema()?;
+    }
+    Ok(writable?)
+}
+
+/// Logs the faults that `check` would fail on, but with which most records can still be applied.
 fn warn_of_faults(worker: &Worker) -> Result<(), Failure> {
     let faults = worker.database.fitness()?.faults;
     let dlq = &worker.settings.topics.dlq_topic;
@@ -109,7 +133,7 @@ fn spawn_background(name: &str, work: Background, worker: &Arc<Worker>, stop: &S
     });
 }
 
-impl Running {
+impl RunningWorker {
     /// Finishes what is in flight, commits offsets and leaves the group. A server that takes longer
     /// than `timeout` is not waited for: the process's exit rolls back whatever is open.
     pub fn stop(self, timeout: Duration) {

@@ -2,22 +2,18 @@
 
 use std::time::SystemTime;
 
-use slog::warn;
-
 use super::Worker;
 use super::batcher::{FetchedBatch, PassedOver};
-use crate::kafka::Reader;
-use crate::postgres::{Applied, Effect};
+use crate::postgres::Applied;
 use crate::record::Origin;
 use crate::replica::Outcome;
-use crate::replica::audit::REORDER_WINDOW;
 use crate::telemetry::Timing;
 
-/// `applied` is about the batch's next events, and `position` is where their transaction ended.
+/// Reports a committed transaction. `applied` is about the batch's next events, and `position` is
+/// where their transaction ended.
 pub fn report(
     worker: &Worker,
     origin: &Origin,
-    reader: &mut Reader,
     batch: &mut FetchedBatch<'_>,
     applied: Applied,
     position: i64,
@@ -25,8 +21,12 @@ pub fn report(
 ) {
     let Worker { reporter, metrics, .. } = worker;
     let timing = Timing { fetched: batch.fetched, submitted, settled: SystemTime::now() };
-    report_regressions(worker, origin, reader, batch, &applied.effects);
     let records = std::iter::zip(&batch.events[batch.applied..], &batch.contexts[batch.applied..]);
+    for ((event, context), effect) in records.clone().zip(&applied.effects) {
+        if effect.is_regression(event) {
+            reporter.regressed(origin, event, context);
+        }
+    }
     let outcomes = records
         .zip(&applied.effects)
         .map(|((event, context), effect)| (event, context, effect.outcome));
@@ -42,37 +42,6 @@ pub fn report(
             PassedOver::Superseded(event) => {
                 reporter.applied(origin, timing, [(&event, &context, Outcome::Stale)].into_iter());
             }
-        }
-    }
-}
-
-/// A version has regressed if an event that a guard stopped happened well after what is stored.
-fn report_regressions(
-    worker: &Worker,
-    origin: &Origin,
-    reader: &mut Reader,
-    batch: &FetchedBatch<'_>,
-    effects: &[Effect],
-) {
-    let records = std::iter::zip(&batch.events[batch.applied..], &batch.contexts[batch.applied..]);
-    let suspects: Vec<_> =
-        records.zip(effects).filter_map(|(record, it)| Some((record, it.contradicts?))).collect();
-
-    // The `kafka` crate shows no timestamps, so an event without a time of its own is looked up.
-    let mut undated =
-        suspects.iter().filter(|((_, it), _)| it.time.is_none()).map(|((_, it), _)| it.offset);
-    let mut timestamps = Default::default();
-    if let Some(first) = undated.next() {
-        match reader.timestamps(first..undated.next_back().unwrap_or(first) + 1) {
-            Ok(found) => timestamps = found,
-            Err(error) => warn!(worker.log, "regression-unchecked";
-                "error" => %error, "offset" => first, "partition" => origin.partition.index, "topic" => &origin.partition.topic),
-        }
-    }
-    for ((event, context), stored_at) in suspects {
-        let time = context.time.or_else(|| timestamps.get(&context.offset).copied());
-        if time.is_some_and(|time| time - stored_at > REORDER_WINDOW) {
-            worker.reporter.regressed(origin, event, context);
         }
     }
 }

@@ -10,10 +10,11 @@ use super::retrier::{Retrier, Stopped};
 
 const INTERVAL: Duration = Duration::from_secs(60);
 
-/// Leaves the database to the writers between steps.
+/// The pause between steps, which leaves the database to the writers.
 const STEP_PAUSE: Duration = Duration::from_millis(50);
 
-/// A failure holds nothing up, so it waits for the next round and leaves readiness alone.
+/// Prunes until told to stop. A failure holds nothing up, so it does not affect readiness, and is
+/// only tried again in the next round.
 pub fn run(worker: &Worker, retrier: &Retrier) -> Result<Infallible, Stopped> {
     loop {
         let mut entries = 0;

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 use slog::{Logger, error, info, o};
 
 use super::Worker;
-use super::backoff::{Backoff, Failure, Retry, Tolerance};
+use super::backoff::{Backoff, Failure, Retry};
 use super::state::LastError;
 use crate::telemetry::{Metrics, WatchedThread};
 use crate::threads::Signal;
 
-/// Spreads out the retries of threads that failed together.
+/// The random share that is added to a delay, so that threads that failed together retry apart.
 const JITTER: f64 = 0.1;
 
 pub struct Retrier {
@@ -27,17 +27,13 @@ pub struct Retrier {
 pub struct Stopped;
 
 impl Retrier {
-    /// Call it on the thread itself.
+    /// Call this on the thread that will use it, since it registers that thread with the watchdog.
     pub fn new(worker: &Worker, log: Logger, last_error: LastError, stop: Signal) -> Retrier {
-        let tolerance = Tolerance {
-            moving_leader: worker.cluster.timeout,
-            locked_row: worker.database.lock_timeout(),
-        };
         Retrier {
             log,
             metrics: worker.metrics.clone(),
             last_error,
-            backoff: Backoff::new(tolerance),
+            backoff: Backoff::new(worker.cluster.timeout),
             reported_until: Instant::now(),
             watched: worker.watchdog.watch_this_thread(),
             stop,
@@ -73,7 +69,8 @@ impl Retrier {
         self.failed_retrying_within(failure, Duration::MAX)
     }
 
-    /// For work that cannot wait out the backoff, which then only spaces the reports.
+    /// Works like [`Retrier::failed`], but tries again within `limit`. The backoff then only spaces
+    /// the reports.
     pub fn failed_retrying_within(
         &mut self,
         failure: &Failure,
@@ -92,6 +89,10 @@ impl Retrier {
             },
         };
         self.sleep(delay.min(limit).mul_f64(1.0 + JITTER * fastrand::f64()))
+    }
+
+    pub fn next_delay(&self) -> Duration {
+        self.backoff.next_delay()
     }
 
     pub fn sleep(&self, time: Duration) -> Result<(), Stopped> {

@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 use crate::threads::lock;
 
 #[derive(Clone)]
-pub struct Session {
+pub struct GroupSession {
     timeout: Duration,
     renewed_at: Arc<Mutex<Instant>>,
 }
 
-impl Session {
-    pub fn begin(timeout: Duration) -> Session {
-        Session { timeout, renewed_at: Arc::new(Mutex::new(Instant::now())) }
+impl GroupSession {
+    pub fn begin(timeout: Duration) -> GroupSession {
+        GroupSession { timeout, renewed_at: Arc::new(Mutex::new(Instant::now())) }
     }
 
-    /// A lapsed session stays lapsed, since its partitions may have stopped already.
+    /// Renews the session. A lapsed session stays lapsed, since its partitions may have stopped
+    /// already.
     pub fn renew(&self, heartbeat_sent_at: Instant) {
         let mut renewed_at = lock(&self.renewed_at);
         if renewed_at.elapsed() < self.timeout {

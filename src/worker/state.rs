@@ -5,25 +5,29 @@ use std::time::Instant;
 
 use chrono::{DateTime, Utc};
 
-use super::progress::{Progress, SeenEnd, staleness};
+use super::lag::{LastStamp, Owned, Stamps};
+use super::progress::{PartitionProgress, SeenEnd};
+use crate::instance::Instance;
 use crate::kafka::FetcherKind;
+use crate::postgres::Position;
 use crate::record::{Origin, Source, TopicPartition};
-use crate::telemetry::{PartitionStatus, Status};
+use crate::telemetry::{PartitionStatus, WorkerStatus};
 use crate::threads::lock;
 
 pub struct WorkerState {
-    /// The group thread's.
+    /// Why the group thread is waiting to retry, if it is.
     pub last_error: LastError,
-    /// By source: the topic is missing or denied.
+    /// For each source, the error if its topic is missing or denied.
     pub topic_errors: [LastError; 2],
+    started_at: Instant,
     membership: Mutex<Membership>,
 }
 
 struct Membership {
-    /// `None` while joining.
+    /// The assigned partitions, or `None` while this instance is outside the group.
     partitions: Option<Vec<Arc<PartitionState>>>,
-    /// By source. It carries the lag over the times when we have no partition to measure it on.
-    caught_up_at: [Instant; 2],
+    instance: Instance,
+    last_stamp: Option<LastStamp>,
     foreign_members: usize,
 }
 
@@ -36,17 +40,18 @@ pub struct PartitionState {
     pub source: Source,
     pub partition: TopicPartition,
     pub last_error: LastError,
-    progress: Mutex<Progress>,
+    progress: Mutex<PartitionProgress>,
     fetcher: Mutex<Option<FetcherKind>>,
 }
 
 impl WorkerState {
-    pub fn new() -> WorkerState {
+    pub fn new(instance: Instance) -> WorkerState {
         let membership =
-            Membership { partitions: None, caught_up_at: [Instant::now(); 2], foreign_members: 0 };
+            Membership { partitions: None, instance, last_stamp: None, foreign_members: 0 };
         WorkerState {
             last_error: LastError::default(),
             topic_errors: Default::default(),
+            started_at: Instant::now(),
             membership: membership.into(),
         }
     }
@@ -62,7 +67,7 @@ impl WorkerState {
                 source,
                 partition,
                 last_error: LastError::default(),
-                progress: Progress::new(membership.caught_up_at[source as usize]).into(),
+                progress: Mutex::default(),
                 fetcher: Mutex::default(),
             }));
         }
@@ -74,34 +79,64 @@ impl WorkerState {
         lock(&self.membership).partitions = None;
     }
 
-    /// The coordinator has answered a heartbeat, so the partitions that we lack are someone else's.
-    pub fn confirm_assignment(&self) {
-        let mut membership = lock(&self.membership);
-        for source in Source::BOTH {
-            if self.topic_errors[source as usize].get().is_none() {
-                let earliest = membership
-                    .partitions_of(source)
-                    .map(|it| lock(&it.progress).caught_up_at)
-                    .min();
-                membership.caught_up_at[source as usize] = earliest.unwrap_or_else(Instant::now);
-            }
-        }
+    pub fn is_member(&self) -> bool {
+        lock(&self.membership).partitions.is_some()
     }
 
-    /// Returns the count that it replaces.
+    pub fn instance(&self) -> Instance {
+        lock(&self.membership).instance.clone()
+    }
+
+    pub fn set_cluster_id(&self, id: &str) {
+        lock(&self.membership).instance.cluster_id = Some(id.to_owned());
+    }
+
+    pub fn has_stamp(&self) -> bool {
+        lock(&self.membership).last_stamp.is_some()
+    }
+
+    pub fn note_stamp(&self, stamp: LastStamp) {
+        lock(&self.membership).last_stamp = Some(stamp);
+    }
+
+    /// Why this instance must stay out of its group, if another cluster or group has the lease.
+    pub fn kept_out(&self) -> Option<String> {
+        lock(&self.membership).kept_out()
+    }
+
+    /// When the last stamp looked, if it found this position stored.
+    pub fn confirmed_at(&self, partition: &TopicPartition, position: &Position) -> Option<Instant> {
+        let Membership { instance, last_stamp, .. } = &*lock(&self.membership);
+        let (stamp, cluster_id) = (last_stamp.as_ref()?, instance.cluster_id.as_ref()?);
+        let TopicPartition { topic, index } = partition;
+        let stored = stamp.freshness.position(topic, *index, position.topic_id, cluster_id)?;
+        (stored.next_offset == position.next_offset).then_some(stamp.asked_at)
+    }
+
+    /// Sets the count of another program's members, and returns the previous one.
     pub fn set_foreign_members(&self, count: usize) -> usize {
         std::mem::replace(&mut lock(&self.membership).foreign_members, count)
     }
 
-    pub fn status(&self) -> Status {
+    pub fn status(&self) -> WorkerStatus {
         let membership = lock(&self.membership);
-        let lag = |source: Source| {
-            let lags =
-                membership.partitions_of(source).map(|it| lock(&it.progress).lag(it.is_paused()));
-            lags.max().unwrap_or_else(|| staleness(membership.caught_up_at[source as usize]))
+        let Membership { instance, last_stamp, .. } = &*membership;
+        let stamp_of = |source| {
+            let topic = instance.settings.topic(source);
+            last_stamp.as_ref().filter(|it| it.freshness.of(source).topic.as_ref() == topic)
         };
-        Status {
+        let lag = |source| {
+            let running_for = self.started_at.elapsed();
+            let stamps = Stamps { source, last: stamp_of(source), running_for };
+            stamps.lag(membership.owned(source).as_deref())
+        };
+        let others = last_stamp.iter().flat_map(|it| it.freshness.running());
+        WorkerStatus {
             lag: Source::BOTH.map(lag),
+            fresh_as_of: Source::BOTH.map(|it| stamp_of(it)?.freshness.of(it).fresh_as_of),
+            disagreeing_instances: others
+                .filter(|it| !instance.disagreements_with(it).is_empty())
+                .count(),
             partitions: membership.partitions.iter().flatten().map(|it| it.status()).collect(),
             foreign_members: membership.foreign_members,
             not_ready_cause: self.not_ready_cause(&membership),
@@ -115,7 +150,7 @@ impl WorkerState {
             return Some(cause);
         }
         let Some(partitions) = &membership.partitions else {
-            return Some("joining the consumer group".to_owned());
+            return membership.kept_out().or(Some("joining the consumer group".to_owned()));
         };
         for state in partitions {
             if let Some(cause) = state.last_error.get() {
@@ -128,8 +163,19 @@ impl WorkerState {
 }
 
 impl Membership {
-    fn partitions_of(&self, source: Source) -> impl Iterator<Item = &Arc<PartitionState>> {
-        self.partitions.iter().flatten().filter(move |state| state.source == source)
+    fn owned(&self, source: Source) -> Option<Vec<Owned>> {
+        let partitions = self.partitions.as_ref()?.iter().filter(|state| state.source == source);
+        let owned = partitions.map(|state| Owned {
+            index: state.partition.index,
+            progress: *lock(&state.progress),
+            is_paused: state.is_paused(),
+        });
+        Some(owned.collect())
+    }
+
+    fn kept_out(&self) -> Option<String> {
+        let Instance { cluster_id, group_id, .. } = &self.instance;
+        self.last_stamp.as_ref()?.freshness.lease.keeps_out(cluster_id.as_ref()?, group_id)
     }
 }
 
@@ -138,7 +184,7 @@ impl LastError {
         lock(&self.0).clone()
     }
 
-    /// Returns the cause that it replaces.
+    /// Sets the cause, and returns the previous one.
     pub fn set(&self, cause: Option<String>) -> Option<String> {
         std::mem::replace(&mut lock(&self.0), cause)
     }

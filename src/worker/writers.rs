@@ -9,26 +9,25 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
 
 use super::Worker;
+use super::pace::Pace;
 use super::retrier::Retrier;
-use crate::postgres::{Applied, Batch, Error, Step};
+use crate::postgres::{Applied, Attempt, FailedAttempt, PositionStep, WriteBatch};
 use crate::replica::{Event, Rules};
 use crate::threads::{self, lock};
 
-/// Merged transactions begin no more often than this. Otherwise a steady trickle becomes a
-/// transaction for each event, and keeps PostgreSQL as busy as a first load.
-const MERGE_INTERVAL: Duration = Duration::from_millis(5);
-
-/// Time enough to fetch and decode a few records.
+/// About how long it takes to fetch and decode a few records.
 const FETCH_TIME: Duration = Duration::from_millis(2);
 
-/// A larger job has little to gain from sharing a transaction.
+/// The most events in a job that is merged. A larger one has little to gain from sharing a
+/// transaction.
 const MAX_MERGED_JOB: usize = 100;
 
-const BEAT: Duration = Duration::from_secs(10);
+const BEAT_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Writers {
-    /// It has no capacity: work waits with its partition until a writer is free.
+    /// The channel to the writers. It has no capacity: work waits with its partition until a writer
+    /// is free.
     work: Sender<Work>,
     merging: Arc<Mutex<Merging>>,
     batch_size: usize,
@@ -36,42 +35,44 @@ pub struct Writers {
 
 /// Part of a fetched batch, and the step that it takes.
 #[derive(Clone)]
-pub struct Job {
+pub struct WriteJob {
     pub events: Arc<Vec<Event>>,
     pub part: Range<usize>,
     pub rules: Rules,
-    pub step: Step,
+    pub step: PositionStep,
+    pub attempt: Attempt,
 }
 
 enum Work {
-    Alone(Request),
+    Alone(WriteRequest),
     /// Whatever has gathered in [`Merging`] by the time a writer is free.
     Merged,
 }
 
 struct Merging {
-    requests: Vec<Request>,
+    requests: Vec<WriteRequest>,
     taken_at: Instant,
+    pace: Pace,
 }
 
-struct Request {
-    job: Job,
-    reply: Sender<Reply>,
+#[derive(Clone)]
+struct WriteRequest {
+    job: WriteJob,
+    reply: Sender<WriteReply>,
 }
 
-/// `None` if the job's merged transaction failed, perhaps for another partition's reason.
-type Reply = Option<Result<Applied, Error>>;
-
-pub struct InFlight {
-    job: Job,
-    reply: Receiver<Reply>,
-}
+/// A job's result. It is `None` if a merged transaction failed, perhaps through another partition's
+/// fault, and the job must be tried alone.
+type WriteReply = Option<Result<Applied, FailedAttempt>>;
 
 impl Writers {
     pub fn start(worker: &Arc<Worker>) -> Writers {
         let (work, received) = bounded(0);
-        let merging =
-            Arc::new(Mutex::new(Merging { requests: Vec::new(), taken_at: Instant::now() }));
+        let merging = Arc::new(Mutex::new(Merging {
+            requests: Vec::new(),
+            taken_at: Instant::now(),
+            pace: Pace::default(),
+        }));
         for number in 0..worker.settings.run.writers {
             let (worker, received, merging) =
                 (Arc::clone(worker), received.clone(), Arc::clone(&merging));
@@ -86,15 +87,34 @@ impl Writers {
         lock(&self.merging).delay().saturating_sub(FETCH_TIME)
     }
 
-    /// Returns once a writer has taken the job, or it has joined others that wait for one.
-    pub fn submit(&self, job: Job, may_merge: bool, retrier: &Retrier) -> InFlight {
-        let (sender, reply) = bounded(1);
-        let request = Request { job: job.clone(), reply: sender };
+    /// Has a writer apply the job, and calls `meanwhile` once it is on its way. The wait needs no
+    /// timeout, since the writer has timeouts and is watched.
+    pub fn write(
+        &self,
+        job: WriteJob,
+        may_merge: bool,
+        retrier: &Retrier,
+        meanwhile: impl FnOnce(),
+    ) -> Result<Applied, FailedAttempt> {
+        let (reply, replies) = bounded(1);
+        let request = WriteRequest { job, reply };
+        self.submit(request.clone(), may_merge, retrier);
+        meanwhile();
+        loop {
+            match replies.recv_timeout(BEAT_INTERVAL) {
+                Ok(Some(result)) => return result,
+                Ok(None) => self.submit(request.clone(), false, retrier),
+                Err(_) => retrier.beat(),
+            }
+        }
+    }
+
+    /// Returns once a writer has taken the request, or it has joined others that wait for one.
+    fn submit(&self, request: WriteRequest, may_merge: bool, retrier: &Retrier) {
         let mut merging = lock(&self.merging);
-        if !(may_merge && merging.admits(&job, self.batch_size)) {
+        if !(may_merge && merging.admits(&request.job, self.batch_size)) {
             drop(merging);
-            self.send(Work::Alone(request), retrier);
-            return InFlight { job, reply };
+            return self.send(Work::Alone(request), retrier);
         }
         merging.requests.push(request);
         // The first to arrive calls a writer for all.
@@ -104,23 +124,12 @@ impl Writers {
             thread::sleep(delay);
             self.send(Work::Merged, retrier);
         }
-        InFlight { job, reply }
-    }
-
-    /// Has no timeout of its own: the writer has them all, and is watched.
-    pub fn wait(&self, mut in_flight: InFlight, retrier: &Retrier) -> Result<Applied, Error> {
-        loop {
-            match in_flight.reply.recv_timeout(BEAT) {
-                Ok(Some(result)) => return result,
-                Ok(None) => in_flight = self.submit(in_flight.job, false, retrier),
-                Err(RecvTimeoutError::Timeout) => retrier.beat(),
-                Err(RecvTimeoutError::Disconnected) => unreachable!("every job is answered"),
-            }
-        }
     }
 
     fn send(&self, mut work: Work, retrier: &Retrier) {
-        while let Err(SendTimeoutError::Timeout(unsent)) = self.work.send_timeout(work, BEAT) {
+        while let Err(SendTimeoutError::Timeout(unsent)) =
+            self.work.send_timeout(work, BEAT_INTERVAL)
+        {
             retrier.beat();
             work = unsent;
         }
@@ -129,10 +138,10 @@ impl Writers {
 
 impl Merging {
     fn delay(&self) -> Duration {
-        MERGE_INTERVAL.saturating_sub(self.taken_at.elapsed())
+        self.pace.interval().saturating_sub(self.taken_at.elapsed())
     }
 
-    fn admits(&self, job: &Job, batch_size: usize) -> bool {
+    fn admits(&self, job: &WriteJob, batch_size: usize) -> bool {
         let gathered: usize = self.requests.iter().map(|request| request.job.part.len()).sum();
         job.part.len() <= MAX_MERGED_JOB
             && gathered + job.part.len() <= batch_size
@@ -144,8 +153,11 @@ fn serve(worker: &Worker, work: &Receiver<Work>, merging: &Mutex<Merging>) {
     let watched = worker.watchdog.watch_this_thread();
     loop {
         watched.beat();
-        let requests = match work.recv_timeout(BEAT) {
-            Ok(Work::Alone(request)) => vec![request],
+        let requests = match work.recv_timeout(BEAT_INTERVAL) {
+            Ok(Work::Alone(request)) => {
+                write(worker, &[request]);
+                continue;
+            }
             Ok(Work::Merged) => {
                 let mut merging = lock(merging);
                 merging.taken_at = Instant::now();
@@ -154,27 +166,42 @@ fn serve(worker: &Worker, work: &Receiver<Work>, merging: &Mutex<Merging>) {
             Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => return,
         };
-        write(worker, &requests);
+        if let Some(cost) = write(worker, &requests) {
+            lock(merging).pace.observe(cost);
+        }
     }
 }
 
-fn write(worker: &Worker, requests: &[Request]) {
-    let jobs = || requests.iter().map(|request| &request.job);
-    let mut result = worker.database.apply(&Batch {
-        events: jobs().flat_map(|job| &job.events[job.part.clone()]).collect(),
-        rules: requests[0].job.rules,
-        steps: jobs().map(|job| &job.step).collect(),
-    });
-    for Request { job, reply } in requests {
+/// Applies the jobs in one transaction. Returns what moving the positions cost the server, if the
+/// transaction committed.
+fn write(worker: &Worker, requests: &[WriteRequest]) -> Option<Duration> {
+    let WriteJob { rules, attempt, .. } = requests[0].job;
+    let batch = WriteJob::batch(requests.iter().map(|request| &request.job), rules);
+    let is_merged = requests.len() > 1;
+    let attempt = if is_merged { attempt.merged(batch.events.len()) } else { attempt };
+    let mut result = worker.database.apply(&batch, attempt);
+    for WriteRequest { job, reply } in requests {
         _ = reply.send(match &mut result {
-            Ok(Applied { effects, names_withheld }) => Some(Ok(Applied {
-                effects: effects.drain(..job.part.len()).collect(),
-                names_withheld: std::mem::take(names_withheld),
+            Ok(applied) => Some(Ok(Applied {
+                effects: applied.effects.drain(..job.part.len()).collect(),
+                names_withheld: std::mem::take(&mut applied.names_withheld),
+                ..*applied
             })),
-            Err(error @ (Error::Connect(_) | Error::Silent(_) | Error::WritersLocked(_))) => {
-                Some(Err(error.clone()))
-            }
-            Err(error) => (requests.len() == 1).then(|| Err(error.clone())),
+            Err(failed) => (!is_merged || failed.concerns_all()).then(|| Err(failed.clone())),
         });
+    }
+    result.ok().map(|applied| applied.position_cost)
+}
+
+impl WriteJob {
+    pub fn batch<'a>(
+        jobs: impl Iterator<Item = &'a WriteJob> + Clone,
+        rules: Rules,
+    ) -> WriteBatch<'a> {
+        WriteBatch {
+            events: jobs.clone().flat_map(|job| &job.events[job.part.clone()]).collect(),
+            rules,
+            steps: jobs.map(|job| &job.step).collect(),
+        }
     }
 }

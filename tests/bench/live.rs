@@ -25,6 +25,9 @@ const TIMED_SECONDS: usize = 10;
 const WARM_UP_SECONDS: usize = 4;
 const COLD_WARM_UP_SECONDS: usize = 15;
 
+/// With a snapshot held, the warm-up is this long, or as long as the workload has users for.
+const SNAPSHOT_SECONDS: usize = 15 * 60;
+
 /// The smallest workload that has a user for each event.
 pub const MIN_USERS: usize = BUSY_RATE * (COLD_WARM_UP_SECONDS + TIMED_SECONDS);
 
@@ -47,6 +50,8 @@ pub struct Stream {
     pub renames: bool,
     /// From before the warm-up, renames of the large agency and of others wait for a locked row each.
     pub has_locks: bool,
+    /// Another session holds one snapshot throughout, as `pg_dump` does.
+    pub holds_snapshot: bool,
 }
 
 struct Change<'a> {
@@ -77,6 +82,7 @@ impl Stream {
             round_trip: None,
             renames: false,
             has_locks: false,
+            holds_snapshot: false,
         }
     }
 
@@ -85,12 +91,20 @@ impl Stream {
         let workload = &replica.backlog.workload;
         let (users, companies) =
             (stack.topic(self.user_partitions, []), stack.topic(PARTITIONS, []));
-        let warm_up = if is_broker_warm { WARM_UP_SECONDS } else { COLD_WARM_UP_SECONDS };
+        let warm_up = match (self.holds_snapshot, is_broker_warm) {
+            (true, _) => SNAPSHOT_SECONDS.min(workload.users.len() / self.rate - TIMED_SECONDS),
+            (false, true) => WARM_UP_SECONDS,
+            (false, false) => COLD_WARM_UP_SECONDS,
+        };
         let changes = self.changes(workload, warm_up, &users, &companies);
 
         let app = self.fetcher.select(&stack.app(&self.route(replica), &users, &companies));
         let mut worker = settled(&app, &users, &companies);
         let _holder = self.has_locks.then(|| block_renames(replica, &companies));
+        let mut dump = database.connect();
+        if self.holds_snapshot {
+            dump.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT").unwrap();
+        }
         let sample = self.time(replica, &worker, &changes);
         if self.has_locks {
             // A lock is retried quietly at first, which on a slow machine outlasts the stream.
@@ -213,7 +227,7 @@ fn block_renames(replica: &Replica, companies: &Topic) -> postgres::Client {
     holder
 }
 
-fn settled(app: &App, users: &Topic, companies: &Topic) -> Worker {
+pub fn settled(app: &App, users: &Topic, companies: &Topic) -> Worker {
     let worker = app.spawn();
     let partitions = users.partitions + companies.partitions;
     wait::until("every partition to resume", || worker.logged("resumed").len() >= partitions);

@@ -168,7 +168,7 @@ pub fn batches_of_one(stack: &Stack, backlog: &Backlog) -> Sample {
 }
 
 /// Waits however long it takes, provided that the count keeps rising.
-fn await_progress(goal: usize, mut count: impl FnMut() -> usize) {
+pub fn await_progress(goal: usize, mut count: impl FnMut() -> usize) {
     let (mut reached, mut since) = (0, Instant::now());
     while reached < goal {
         sleep(POLL);
@@ -179,7 +179,7 @@ fn await_progress(goal: usize, mut count: impl FnMut() -> usize) {
     }
 }
 
-fn applied(client: &mut Client) -> usize {
+pub fn applied(client: &mut Client) -> usize {
     let query = "SELECT coalesce(sum(next_offset), 0)::bigint FROM wallet.identity_sync_positions";
     client.query_typed_one(query, &[]).unwrap().get::<_, i64>(0) as usize
 }

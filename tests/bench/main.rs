@@ -10,8 +10,10 @@ mod floor;
 mod inputs;
 mod live;
 mod load;
+mod memory;
 mod peer;
 mod producer;
+mod rename;
 mod report;
 mod results;
 mod runner;
@@ -32,19 +34,19 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Parser, ValueEnum};
 
 use inputs::Inputs;
-use results::Results;
+use results::{Results, Side};
 use runner::Runner;
 use scenario::{Scenario, Schedule};
 use stack::Stack;
 use support::worker::App;
 
 /// The worker is measured with the variables that its unit gives it.
-const UNIT: &str = include_str!("../../systemd/wallet-identity-sync.service");
+const UNIT: &str = include_str!("../../systemd/wallet-identity-sync.service.d/10-shared.conf");
 
 /// Measures the worker on a real PostgreSQL and Kafka, beside PostgreSQL's own limit and a peer.
 ///
 /// Each result is printed and saved as it comes. The report at the end covers every saved round of
-/// the same binary, settings and number of users. A ratio needs both of its sides in one round.
+/// the same binaries, settings and number of users. A ratio needs both of its sides in one round.
 #[derive(Parser)]
 #[command(bin_name = "scripts/bench")]
 struct Options {
@@ -58,7 +60,7 @@ struct Options {
     rounds: usize,
 
     /// Run just these scenarios, in every round. Without it the lesser ones run in the first round
-    /// only, and the tenfold ones not at all
+    /// only, and the tenfold and stalled ones not at all
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     only: Vec<Scenario>,
 
@@ -71,6 +73,11 @@ struct Options {
     #[arg(hide_default_value = true, value_parser = |path: &str| fs::canonicalize(path))]
     binary: PathBuf,
 
+    /// Also measure this binary, beside the other in each round and on the schema that its own
+    /// `migrate` makes
+    #[arg(long, value_name = "FILE", value_parser = |path: &str| fs::canonicalize(path))]
+    baseline: Option<PathBuf>,
+
     /// Give the worker a setting, such as writers=2
     #[arg(long, value_name = "SETTING=VALUE", value_parser = setting)]
     set: Vec<(String, String)>,
@@ -82,7 +89,9 @@ struct Options {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let mut results = Results::open(options.users, &options.binary, &options.set);
+    let binaries = [Some(&*options.binary), options.baseline.as_deref()];
+    let binaries = Vec::from_iter(binaries.into_iter().flatten());
+    let mut results = Results::open(options.users, &binaries, &options.set);
     if options.fresh {
         results.forget();
     }
@@ -119,29 +128,45 @@ fn measure(options: &Options, results: &mut Results) -> Vec<String> {
     }
     inputs::check_disk(options.users, &chosen);
 
-    let stack = Stack::start(app, options.users);
+    let stack = Stack::start(app.clone(), options.users);
     let inputs = Inputs::new(&stack, options.users);
     inputs.prepare(&chosen);
-    let mut runner = Runner::new(&inputs);
+    let baseline = options.baseline.iter().map(|binary| (Side::Baseline, app.using(binary)));
+    let apps = baseline.chain([(Side::Measured, app.clone())]);
+    let mut sides: Vec<_> = apps.map(|(side, app)| (side, app, Runner::new(&inputs))).collect();
     let mut failed = Vec::new();
     for round in 1..=options.rounds {
         results.begin_round();
         for &scenario in chosen.iter().filter(|&&scenario| options.runs(scenario, round)) {
-            // A failed check costs its own figure, and not the rest of a long run.
-            let outcome = panic::catch_unwind(AssertUnwindSafe(|| runner.measure(scenario)));
-            let (name, elapsed) = (scenario.name(), start.elapsed().as_secs());
-            eprint!("{:2}:{:02} {round}/{} {name:<17}", elapsed / 60, elapsed % 60, options.rounds);
-            match outcome {
-                Ok(sample) => {
-                    eprintln!("{sample}");
-                    results.save(scenario, sample);
+            for (side, app, runner) in &mut sides {
+                // The peer runs neither binary, and has a schema of its own.
+                if scenario == Scenario::Peer && *side == Side::Baseline {
+                    continue;
                 }
-                Err(_) => {
-                    eprintln!("FAILED");
-                    failed.push(format!("{name} in round {round}"));
+                stack.switch_to(app);
+                // A failed check costs its own figure, and not the rest of a long run.
+                let outcome = panic::catch_unwind(AssertUnwindSafe(|| runner.measure(scenario)));
+                let (name, elapsed) = (side.key(scenario), start.elapsed().as_secs());
+                eprint!(
+                    "{:2}:{:02} {round}/{} {name:<28}",
+                    elapsed / 60,
+                    elapsed % 60,
+                    options.rounds
+                );
+                match outcome {
+                    Ok(sample) => {
+                        eprintln!("{sample}");
+                        results.save(*side, scenario, sample);
+                    }
+                    Err(_) => {
+                        eprintln!("FAILED");
+                        failed.push(format!("{name} in round {round}"));
+                    }
                 }
             }
         }
+        // Whatever going first is worth, each binary has it in turn.
+        sides.reverse();
     }
     failed
 }

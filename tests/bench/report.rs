@@ -1,15 +1,17 @@
-//! The results as Markdown: the ratios, the loads, and the live streams.
+//! The results as Markdown: the ratios, the loads, the live streams, the renames, and the baseline.
 
 use clap::ValueEnum;
 
 use crate::inputs::PARTITIONS;
-use crate::results::{Figure, Results, Sample, Spread};
+use crate::results::{Figure, Results, Sample, Side, Spread};
 use crate::scenario::Scenario::{self, *};
 use crate::stack::POSTGRES_SETTINGS;
 use crate::{peer, usage};
 
 const RATE: Figure = Sample::rate;
 const MEMORY: Figure = |sample| sample.peak_mb;
+const STALL: Figure = |sample| Some(sample.rename?.stall_ms);
+const WAL: Figure = |sample| Some(sample.rename?.wal_mb);
 
 #[rustfmt::skip]
 const RATIOS: [(&str, Scenario, Scenario, Figure); 18] = [
@@ -43,7 +45,8 @@ pub fn markdown(results: &Results) -> String {
         peer::CONNECT,
         peer::SINK,
     );
-    format!("\n{setting}\n{}{}{}", ratios(results), loads(results), streams(results))
+    let tables = [ratios, loads, streams, renames, baseline].map(|table| table(results));
+    format!("\n{setting}\n{}", tables.concat())
 }
 
 fn ratios(results: &Results) -> String {
@@ -82,7 +85,7 @@ fn loads(results: &Results) -> String {
 fn streams(results: &Results) -> String {
     let mut rows = Vec::new();
     for &scenario in Scenario::value_variants() {
-        let seconds = results.spread(scenario, |sample| Some(sample.seconds));
+        let seconds = results.spread(scenario, |it| it.rename.is_none().then_some(it.seconds));
         let (Some(seconds), None) = (seconds, results.spread(scenario, RATE)) else { continue };
         let delay = |figure| match results.spread(scenario, figure) {
             Some(delay) => with_range(&delay, grouped),
@@ -104,6 +107,42 @@ fn streams(results: &Results) -> String {
     let header = "Scenario | Rounds | Median ms | p99 ms | Worst ms \
                   | Worker cores | PostgreSQL cores | Kafka cores | Peak MB";
     table(header, &rows)
+}
+
+fn renames(results: &Results) -> String {
+    let row = |scenario: &Scenario| {
+        let (stall, wal) = results.spread(*scenario, STALL).zip(results.spread(*scenario, WAL))?;
+        let figures = [with_range(&stall, grouped), with_range(&wal, tenths)];
+        Some([[scenario.title(), stall.rounds.to_string()], figures].concat())
+    };
+    let rows: Vec<_> = Scenario::value_variants().iter().filter_map(row).collect();
+    table("Scenario | Rounds | Writers' stall ms | WAL MB", &rows)
+}
+
+fn baseline(results: &Results) -> String {
+    const FIGURES: [(&str, Figure); 6] = [
+        ("events/s", RATE),
+        ("p99 ms", |sample| Some(sample.latency?.p99)),
+        ("writers' stall ms", STALL),
+        ("WAL MB", WAL),
+        ("PostgreSQL CPU s", |sample| Some(sample.cpu.postgres).filter(|it| *it > 0.0)),
+        ("peak MB", MEMORY),
+    ];
+    let mut rows = Vec::new();
+    for &scenario in Scenario::value_variants() {
+        for (unit, figure) in FIGURES {
+            let Some(ratio) = results.ratio_to_baseline(scenario, figure) else { continue };
+            let median = |side| tenths(results.spread_of(side, scenario, figure).unwrap().median);
+            rows.push(vec![
+                format!("{}: {unit}", scenario.title()),
+                ratio.rounds.to_string(),
+                median(Side::Measured),
+                median(Side::Baseline),
+                with_range(&ratio, |value| format!("{value:.2}")),
+            ]);
+        }
+    }
+    table("Measure | Rounds | This binary | Baseline | Ratio", &rows)
 }
 
 /// Nothing, if there are no rows.

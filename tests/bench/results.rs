@@ -17,6 +17,21 @@ pub struct Sample {
     /// The client's.
     pub peak_mb: Option<f64>,
     pub latency: Option<Latency>,
+    pub rename: Option<RenameCost>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct RenameCost {
+    /// The longest that a writer would have waited for its turn.
+    pub stall_ms: f64,
+    pub wal_mb: f64,
+}
+
+/// Which of the two binaries a sample is of.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Side {
+    Measured,
+    Baseline,
 }
 
 /// In seconds. The client is the worker, its tool, or the peer.
@@ -35,7 +50,7 @@ pub struct Latency {
     pub worst: f64,
 }
 
-/// Every saved round of one binary, with the same settings and number of users.
+/// Every saved round of the same binary, baseline, settings and number of users.
 pub struct Results {
     pub users: usize,
     path: PathBuf,
@@ -57,9 +72,11 @@ pub struct Spread {
 }
 
 impl Results {
-    pub fn open(users: usize, binary: &Path, settings: &[(String, String)]) -> Results {
-        let binary = fs::read(binary).expect("cannot read the binary");
-        let build = crc32c::crc32c(&[binary, format!("{settings:?}").into_bytes()].concat());
+    pub fn open(users: usize, binaries: &[&Path], settings: &[(String, String)]) -> Results {
+        let read = |binary| fs::read(binary).expect("cannot read the binary");
+        let binaries: Vec<u8> = binaries.iter().flat_map(read).collect();
+        let build =
+            crc32c::crc32c_append(crc32c::crc32c(&binaries), format!("{settings:?}").as_bytes());
         let name = format!("bench-{users}-{build:08x}.json");
         let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
         let rounds = serde_json::from_slice(&fs::read(&path).unwrap_or("[]".into()));
@@ -69,14 +86,24 @@ impl Results {
     }
 
     pub fn spread(&self, scenario: Scenario, figure: Figure) -> Option<Spread> {
-        Spread::of(self.rounds.iter().filter_map(|round| figure(round.get(&scenario.name())?)))
+        self.spread_of(Side::Measured, scenario, figure)
+    }
+
+    pub fn spread_of(&self, side: Side, scenario: Scenario, figure: Figure) -> Option<Spread> {
+        Spread::of(self.rounds.iter().filter_map(|round| figure(round.get(&side.key(scenario))?)))
+    }
+
+    pub fn ratio(&self, over: Scenario, under: Scenario, figure: Figure) -> Option<Spread> {
+        self.ratio_of(&over.name(), &under.name(), figure)
+    }
+
+    pub fn ratio_to_baseline(&self, scenario: Scenario, figure: Figure) -> Option<Spread> {
+        self.ratio_of(&scenario.name(), &Side::Baseline.key(scenario), figure)
     }
 
     /// Of the ratios within each round that has both, since the machine's speed drifts.
-    pub fn ratio(&self, over: Scenario, under: Scenario, figure: Figure) -> Option<Spread> {
-        let ratio = |round: &Round| {
-            Some(figure(round.get(&over.name())?)? / figure(round.get(&under.name())?)?)
-        };
+    fn ratio_of(&self, over: &str, under: &str, figure: Figure) -> Option<Spread> {
+        let ratio = |round: &Round| Some(figure(round.get(over)?)? / figure(round.get(under)?)?);
         Spread::of(self.rounds.iter().filter_map(ratio))
     }
 
@@ -89,13 +116,23 @@ impl Results {
         self.rounds.push(Round::new());
     }
 
-    pub fn save(&mut self, scenario: Scenario, sample: Sample) {
-        self.rounds.last_mut().unwrap().insert(scenario.name(), sample);
+    pub fn save(&mut self, side: Side, scenario: Scenario, sample: Sample) {
+        self.rounds.last_mut().unwrap().insert(side.key(scenario), sample);
         self.write();
     }
 
     fn write(&self) {
         fs::write(&self.path, serde_json::to_vec_pretty(&self.rounds).unwrap()).unwrap();
+    }
+}
+
+impl Side {
+    /// The name under which a sample is saved and printed.
+    pub fn key(self, scenario: Scenario) -> String {
+        match self {
+            Side::Measured => scenario.name(),
+            Side::Baseline => format!("{} (baseline)", scenario.name()),
+        }
     }
 }
 
@@ -135,6 +172,9 @@ impl fmt::Display for Sample {
         }
         if let Some(Latency { p50, p99, worst }) = self.latency {
             write!(f, "  p50 {p50:.1} ms, p99 {p99:.1} ms, worst {worst:.0} ms")?;
+        }
+        if let Some(RenameCost { stall_ms, wal_mb }) = self.rename {
+            write!(f, "  stall {stall_ms:.0} ms, WAL {wal_mb:.1} MB")?;
         }
         self.peak_mb.map_or(Ok(()), |peak| write!(f, "  {peak:.0} MB"))
     }

@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::inputs::{Inputs, PARTITIONS};
 use crate::live::{self, Stream};
 use crate::load::{self, Backlog, Fetcher, Replica};
+use crate::memory::{self, Contents};
+use crate::rename::{self, PageImages};
 use crate::results::Sample;
 use crate::scenario::Scenario;
 use crate::{floor, peer, tools};
@@ -46,11 +48,16 @@ impl<'a> Runner<'a> {
             Scenario::WireUpdates => self.loaded().copy().update(inputs.updates(), Wire),
             Scenario::KafkaDuplicates => self.loaded().copy().replay(Kafka),
             Scenario::WireDuplicates => self.loaded().copy().replay(Wire),
+            Scenario::Rename => rename::measure(&self.loaded().copy(), PageImages::Written),
+            Scenario::RenameCold => rename::measure(&self.loaded().copy(), PageImages::Due),
             Scenario::Idle => live::idle(self.loaded()),
             Scenario::KafkaLive => self.stream(Stream::busy(Kafka)),
             Scenario::WireLive => self.stream(Stream::busy(Wire)),
             Scenario::LiveRename => self.stream(Stream { renames: true, ..Stream::busy(Wire) }),
             Scenario::LiveLocked => self.stream(Stream { has_locks: true, ..Stream::busy(Wire) }),
+            Scenario::HeldSnapshot => {
+                self.stream(Stream { holds_snapshot: true, ..Stream::busy(Wire) })
+            }
             Scenario::Distant => self.stream(Stream {
                 rate: 100,
                 user_partitions: 32,
@@ -58,6 +65,16 @@ impl<'a> Runner<'a> {
                 ..Stream::busy(Wire)
             }),
             Scenario::Large => Replica::load(stack, inputs.large(), Either).1,
+            Scenario::MemoryZstd => memory::measure(stack, Contents::ZstdUsers, false),
+            Scenario::MemoryInvalid => memory::measure(stack, Contents::SmallInvalid, false),
+            Scenario::MemoryNuls => memory::measure(stack, Contents::Nuls, false),
+            Scenario::MemoryGzip => memory::measure(stack, Contents::GzippedLarge, false),
+            Scenario::MemoryHuge => memory::measure(stack, Contents::OneHugeInvalid, false),
+            Scenario::StalledZstd => memory::measure(stack, Contents::ZstdUsers, true),
+            Scenario::StalledInvalid => memory::measure(stack, Contents::SmallInvalid, true),
+            Scenario::StalledNuls => memory::measure(stack, Contents::Nuls, true),
+            Scenario::StalledGzip => memory::measure(stack, Contents::GzippedLarge, true),
+            Scenario::StalledHuge => memory::measure(stack, Contents::OneHugeInvalid, true),
             Scenario::Tenth => Replica::load(stack, inputs.tenth(), Wire).1,
             Scenario::Wide => Replica::load(stack, inputs.wide(), Wire).1,
             Scenario::BatchOfOne => load::batches_of_one(stack, inputs.first()),

@@ -35,6 +35,10 @@ pub enum Scenario {
     KafkaDuplicates,
     /// All duplicates, wire fetcher
     WireDuplicates,
+    /// Renaming the large agency, between checkpoints
+    Rename,
+    /// Renaming the large agency, just after a checkpoint
+    RenameCold,
     /// Nothing to consume
     Idle,
     /// 1,000 updates a second, `kafka` fetcher
@@ -45,10 +49,32 @@ pub enum Scenario {
     LiveRename,
     /// 1,000 updates a second while 8 renames wait for locked rows, wire fetcher
     LiveLocked,
+    /// 1,000 updates a second after 15 minutes of a held snapshot, wire fetcher
+    HeldSnapshot,
     /// 100 updates a second on 32 partitions with PostgreSQL 20 ms away, wire fetcher
     Distant,
     /// Records of 7 MB on 32 partitions
     Large,
+    /// 12,000 users in zstd on each of 32 partitions
+    MemoryZstd,
+    /// 5,000 small invalid records on each of 32 partitions
+    MemoryInvalid,
+    /// Two records of 990,000 NULs on each of 32 partitions
+    MemoryNuls,
+    /// Two gzipped records of 7 MB on each of 32 partitions
+    MemoryGzip,
+    /// A record of 8 MB of NULs on one of 32 partitions
+    MemoryHuge,
+    /// 12,000 users in zstd on each of 128 partitions, after a stall of two minutes
+    StalledZstd,
+    /// 5,000 small invalid records on each of 128 partitions, after a stall of two minutes
+    StalledInvalid,
+    /// Two records of 990,000 NULs on each of 128 partitions, after a stall of two minutes
+    StalledNuls,
+    /// Two gzipped records of 7 MB on each of 128 partitions, after a stall of two minutes
+    StalledGzip,
+    /// A record of 8 MB of NULs on one of 128 partitions, after a stall of two minutes
+    StalledHuge,
     /// First load of a tenth of the users, wire fetcher
     Tenth,
     /// First load from 128 partitions, wire fetcher
@@ -80,10 +106,16 @@ impl Scenario {
         use Scenario::*;
         match self {
             Floor | KafkaFirst | WireFirst | Peer | Apply | Import | Verify | ResyncTruncated
-            | UpdateFloor | WireUpdates | KafkaLive | WireLive | Distant => Schedule::EveryRound,
+            | UpdateFloor | WireUpdates | KafkaLive | WireLive | Rename | Distant => {
+                Schedule::EveryRound
+            }
             Kafka4First | ResyncClean | KafkaUpdates | KafkaDuplicates | WireDuplicates | Idle
-            | LiveRename | LiveLocked | Large | Tenth | Wide | BatchOfOne => Schedule::FirstRound,
-            Tenfold | TenfoldVerify => Schedule::OnceIfNamed,
+            | RenameCold | LiveRename | LiveLocked | Large | Tenth | Wide | BatchOfOne
+            | MemoryZstd | MemoryInvalid | MemoryNuls | MemoryGzip | MemoryHuge => {
+                Schedule::FirstRound
+            }
+            HeldSnapshot | Tenfold | TenfoldVerify | StalledZstd | StalledInvalid | StalledNuls
+            | StalledGzip | StalledHuge => Schedule::OnceIfNamed,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The two servers, the topics made so far, and a meter over both.
 
+use std::cell::RefCell;
 use std::process::Command;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -32,7 +33,7 @@ pub struct Stack {
     pub kafka: Kafka,
     pub postgres: Rc<Postgres>,
     postmaster: u32,
-    app: App,
+    app: RefCell<App>,
 }
 
 #[derive(Clone)]
@@ -65,7 +66,12 @@ impl Stack {
         let mut client = postgres.open("postgres").connect();
         let backend: i32 = client.query_one("SELECT pg_backend_pid()", &[]).unwrap().get(0);
         let postmaster = usage::parent(backend as u32);
-        Stack { kafka, postgres: Rc::new(postgres), postmaster, app }
+        Stack { kafka, postgres: Rc::new(postgres), postmaster, app: app.into() }
+    }
+
+    /// Changes the binary that migrates each new database and is measured on it.
+    pub fn switch_to(&self, app: &App) {
+        self.app.replace(app.clone());
     }
 
     /// The same PostgreSQL, with a new broker.
@@ -106,11 +112,16 @@ impl Stack {
     }
 
     pub fn app_on(&self, database: &Database) -> App {
-        self.app.set("database-url", &database.url)
+        self.app.borrow().set("database-url", &database.url)
     }
 
     /// In a new group, so that it resumes at the database's positions.
     pub fn app(&self, database: &Database, users: &Topic, companies: &Topic) -> App {
+        // The last run's group would keep this one out for a minute. Older releases have no lease.
+        database.execute(
+            "DO $$ BEGIN UPDATE wallet.identity_sync_lease SET renewed_at = NULL;
+             EXCEPTION WHEN undefined_table THEN END $$",
+        );
         self.app_on(database)
             .set("kafka-brokers", self.kafka.brokers())
             .set("dlq-topic", "dlq")
@@ -183,6 +194,7 @@ impl Meter<'_> {
             cpu,
             peak_mb: client.and_then(usage::peak_megabytes),
             latency: None,
+            rename: None,
         }
     }
 }

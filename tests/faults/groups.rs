@@ -41,8 +41,9 @@ fn a_member_without_the_range_assignor_is_named(version: Version) {
 
 fn a_first_start_stays_out_of_another_programs_group(version: Version) {
     let world = World::new(version);
-    // It commits nothing, so any offset in the group is the worker's.
-    let other = other_program(&world, &["enable.auto.commit=false"]);
+    // It commits nothing, so any offset in the group is the worker's. With only
+    // enable.auto.commit=false, kcat still commits after 5 s.
+    let other = other_program(&world, &["enable.auto.offset.store=false"]);
     world.publish(&users(0..10));
     other.await_keys(10);
 

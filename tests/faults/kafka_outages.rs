@@ -1,7 +1,7 @@
 //! Brokers that go away or go silent. Each test has its cluster to itself.
 
 use crate::faults::scene::{PARTITIONS, Scene, await_retry};
-use crate::support::kafka::{Kafka, Node, OFFSETS_TOPIC, Version};
+use crate::support::kafka::{Kafka, Node, OFFSETS_TOPIC, Options, Version};
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
@@ -50,7 +50,7 @@ fn check_outage(version: Version, begin: fn(&Node), end: fn(&Node)) {
 
 /// Every node is taken down in turn, so every leader and the coordinator must move.
 fn check_rolling(version: Version, bring_down: fn(&Node)) {
-    let kafka = Kafka::replicated(version);
+    let kafka = Kafka::start_with(version, &Options { replicated: true, ..Options::default() });
     let scene = Scene::on_kafka(&kafka);
     let _workers = [scene.app.spawn(), scene.settled(&scene.app)];
     let topics = [&scene.users, &scene.companies, &scene.dlq, OFFSETS_TOPIC];

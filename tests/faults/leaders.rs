@@ -33,7 +33,7 @@ fn check_former_leader(version: Version) {
     let readers = ["auto", "wire"].map(|fetcher| {
         let world = World::on(&kafka, Postgres::shared(), 1);
         kafka.move_leader(&world.users, 0, 2);
-        world.publish(&users(0..200));
+        world.publish_with(&kcat::IDEMPOTENT, &users(0..200));
         let worker = world.app.set("kafka-fetcher", fetcher).spawn();
         (world, worker)
     });
@@ -44,11 +44,12 @@ fn check_former_leader(version: Version) {
         kafka.move_leader(&world.users, 0, 1);
     }
     kafka.cut_replication(1, 2);
-    readers.iter().for_each(|(world, _)| world.publish(&users(200..500)));
+    readers.iter().for_each(|(world, _)| world.publish_with(&kcat::IDEMPOTENT, &users(200..500)));
 
     control.await_user(500);
     for (world, _) in &readers {
         world.await_rows(500);
+        assert_eq!(kafka.leader(&world.users, 0), 1, "an election that the test did not ask for");
         assert_eq!(world.app.exec(&["verify", "--json"]).succeeded().json()["ok"], 500);
         let status = world.app.exec(&["status", "--json"]).succeeded().json();
         assert_eq!(status["partitions"][0]["end"], 500);

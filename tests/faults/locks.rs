@@ -4,7 +4,7 @@ use std::thread;
 
 use crate::faults::instances::await_shared_by;
 use crate::faults::scene::{Scene, await_retry};
-use crate::support::events::{Event, Id, company, guid, user, users};
+use crate::support::events::{Event, Id, company, guid, user};
 use crate::support::model::CompanyNames;
 use crate::support::proxy::Fault;
 use crate::support::wait;
@@ -32,28 +32,32 @@ fn a_row_locked_by_someone_else_pauses_its_partition_alone() {
     scene.assert_promise_kept();
 }
 
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn others_go_on_when_an_instance_freezes_before_a_renames_commit() {
-    check_frozen_at(&["pg_advisory_xact_lock(", "COMMIT"]);
-}
-
-/// Here none of the server's own timeouts applies.
+/// Here none of the server's own timeouts applies. The worker uses no `COPY` through a proxy, so a
+/// session of its role stands in for it.
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn others_go_on_when_an_instance_freezes_in_the_middle_of_a_copy() {
-    check_frozen_at(&["PGCOPY"]);
+    let scene = Scene::shared();
+    let _worker = scene.settled(&scene.app);
+    let url = scene.db.url.replace("postgres@", &format!("{}@", scene.role));
+    let mut frozen = postgres::Client::connect(&url, postgres::NoTls).unwrap();
+    let lock = format!("BEGIN; SELECT pg_advisory_xact_lock_shared({})", 0x7761_6c6c_6574_6964_i64);
+    frozen.batch_execute(&lock).unwrap();
+    let copy = frozen.copy_in("COPY wallet.identity_sync_inbox (key) FROM STDIN").unwrap();
+    scene.publish_round();
+    scene.assert_promise_kept();
+    assert!(copy.finish().is_err(), "its session was ended");
 }
 
 /// The frozen instance holds the writers' lock, and never wakes while the other works.
-fn check_frozen_at(marks: &[&'static str]) {
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn others_go_on_when_an_instance_freezes_before_a_renames_commit() {
     let scene = Scene::shared();
     let (proxy, app) = scene.proxied();
-    let frozen = scene.settled(&app.set("batch-size", 1000));
-    proxy.set_trap(marks, Fault::HoldRequest);
+    let frozen = scene.settled(&app);
+    proxy.set_trap(&["pg_advisory_xact_lock(", "COMMIT\0"], Fault::HoldRequest);
     scene.publish_round();
-    // Enough new users in one partition for a COPY.
-    scene.publish_with(&["-p", "0", "-X", "linger.ms=500"], &users(5000..5300));
     proxy.await_trap();
     frozen.signal("STOP");
 

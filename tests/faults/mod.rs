@@ -6,7 +6,7 @@ pub mod kafka_access;
 mod kafka_outages;
 mod leaders;
 mod locks;
-mod old_brokers;
+pub mod old_brokers;
 mod outage_signals;
 pub mod postgres_access;
 mod postgres_outages;

@@ -16,7 +16,7 @@ const KAFKA_1_0: ApiLimits = &[
 
 /// The first whose fetches can carry a leader epoch.
 #[rustfmt::skip]
-const KAFKA_2_1: ApiLimits = &[
+pub const KAFKA_2_1: ApiLimits = &[
     (Produce, 7), (Fetch, 10), (ListOffsets, 4), (Metadata, 7), (OffsetCommit, 6), (OffsetFetch, 5),
     (FindCoordinator, 2), (JoinGroup, 3), (Heartbeat, 2), (LeaveGroup, 2), (SyncGroup, 2),
     (DescribeGroups, 2), (ApiVersions, 2), (OffsetForLeaderEpoch, 2), (DescribeConfigs, 2),

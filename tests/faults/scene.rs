@@ -55,9 +55,14 @@ impl<'a> Scene<'a> {
     }
 
     /// The world's schema must exist.
-    pub fn of(mut world: World<'a>) -> Scene<'a> {
+    pub fn of(world: World<'a>) -> Scene<'a> {
+        Scene::with_role(world, security_page::create_role)
+    }
+
+    /// `create_role` gives the statements that make the worker's role, with this name.
+    pub fn with_role(mut world: World<'a>, create_role: fn(&str) -> String) -> Scene<'a> {
         let role = format!("worker_of_{}", world.db.name);
-        world.db.execute(&security_page::create_role(&role));
+        world.db.execute(&create_role(&role));
         world.db.execute(NOTE_REPEATED_EFFECTS);
         // kcat then goes on through the loss of a broker.
         world.kcat = world.kcat.with(&["-E"]);
@@ -108,11 +113,11 @@ impl<'a> Scene<'a> {
         let agent = |id, version| user(id, version).agency(1 + (id + round) % 6);
         let mut events: Vec<Event> = (1..=12).map(|id| agent(id, version)).collect();
         events.extend([events[0].clone(), user(2, 1)]);
-        // A newcomer's, and corrected at once, so that `verify` finds no drift.
+        // Each invalid record is corrected at once, so that `verify` finds no drift.
         events.push(invalid(Source::User, 100 * round));
         events.extend((0..4).map(|newcomer| agent(100 * round + newcomer, 1)));
+        events.push(invalid(Source::Company, 1 + round % 6));
         events.extend((1..=6).map(|id| company(id, version, &format!("Agency {id} v{version}"))));
-        events.push(invalid(Source::Company, round));
         self.publish(&events);
     }
 

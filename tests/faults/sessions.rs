@@ -62,3 +62,24 @@ fn an_instance_whose_session_has_lapsed_stops_its_partitions_until_it_rejoins() 
     scene.publish_round();
     scene.assert_promise_kept();
 }
+
+/// Joining as a new member would wait for the old one's session, which outlasts the test's patience.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn an_instance_that_could_not_leave_the_group_rejoins_as_the_same_member() {
+    let scene = Scene::shared();
+    let (to_postgres, app) = scene.proxied();
+    let to_kafka = Gateway::to(scene.kafka, None).advertise_proxy();
+    let app = app.set("kafka-brokers", format!("127.0.0.1:{}", to_kafka.port));
+    let worker = scene.settled(&app.set("kafka-session-timeout", 300).set("database-timeout", 3));
+
+    // The header of a LeaveGroup request: API key 13, version 2.
+    to_kafka.hold_requests("\0\x0d\0\x02");
+    to_postgres.refuse();
+    worker.await_log("group-not-left");
+    to_kafka.cut();
+    to_kafka.heal();
+    to_postgres.heal();
+    scene.publish_round();
+    scene.assert_promise_kept();
+}

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use crate::support::events::{Id, users};
 use crate::support::kafka::{Kafka, Version};
+use crate::support::kcat::IDEMPOTENT;
 use crate::support::worker::{App, Worker};
 use crate::support::world::World;
 
@@ -67,6 +68,8 @@ struct Logs<'a, const N: usize> {
     worlds: [World<'a>; N],
     leader: usize,
     follower: usize,
+    /// Each topic's leader epoch before anything is published.
+    epochs: [i32; N],
 }
 
 impl<'a, const N: usize> Logs<'a, N> {
@@ -78,11 +81,12 @@ impl<'a, const N: usize> Logs<'a, N> {
             kafka.assign(&world.users, 0, &[leader, follower]);
             world
         });
-        Logs { kafka, worlds, leader, follower }
+        let epochs = worlds.each_ref().map(|world| kafka.leadership(&world.users).1);
+        Logs { kafka, worlds, leader, follower, epochs }
     }
 
     fn publish_replicated(&self) {
-        self.worlds.iter().for_each(|world| world.publish(&users(0..100)));
+        self.worlds.iter().for_each(|world| world.publish_with(&IDEMPOTENT, &users(0..100)));
         for world in &self.worlds {
             world.await_drained();
             self.kafka.await_in_sync(&[&world.users]);
@@ -101,12 +105,16 @@ impl<'a, const N: usize> Logs<'a, N> {
     }
 
     fn truncate_and_publish(&self, counts: [Id; N]) {
+        // Records in an epoch that the follower never saw would rightly be rewound to the start.
+        let found = self.worlds.each_ref().map(|world| self.kafka.leadership(&world.users));
+        let expected = self.epochs.map(|epoch| (self.leader, epoch));
+        assert_eq!(found, expected, "an election that the test did not ask for");
         self.kafka.nodes[self.leader].stop();
         self.kafka.restore_replication();
         for (world, count) in self.worlds.iter().zip(counts) {
             self.kafka.elect_unclean(&world.users, 0);
             assert_eq!(self.kafka.end_offsets(&world.users), [100]);
-            world.publish_with(&["-E"], &users(1000..1000 + count));
+            world.publish_with(&IDEMPOTENT, &users(1000..1000 + count));
         }
         self.kafka.nodes[self.leader].start();
     }
@@ -130,7 +138,7 @@ fn assert_rewound(world: &World, worker: &Worker, new_records: Id) {
 
 mod slow {
     use super::*;
-    use crate::released::slow::RELEASE;
+    use crate::released::release::Release;
 
     #[test]
     #[ignore = "needs Kafka: run scripts/test --all"]
@@ -144,10 +152,10 @@ mod slow {
         check_restarted(Version::V4, App::clone);
     }
 
-    /// The release moves a position without storing its leader epoch.
+    /// The first release moves a position without storing its leader epoch.
     #[test]
     #[ignore = "needs Kafka and git: run scripts/test --all"]
     fn a_position_last_moved_by_the_release_is_rewound_too() {
-        check_restarted(Version::V3, |app| app.using(&*RELEASE));
+        check_restarted(Version::V3, |app| app.using(Release::First.binary()));
     }
 }

@@ -88,3 +88,29 @@ fn assert_batches_are_merged(wallet: &Wallet, worker: &Worker) {
     ));
     assert!(sharers > 1, "no batches were merged");
 }
+
+/// The trigger stands in for the dead versions that pile up under a held snapshot.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn live_transactions_are_spaced_out_when_moving_a_position_is_costly() {
+    let wallet = Wallet::new(1, LONG_TIMEOUT);
+    wallet.db.execute(
+        "CREATE TABLE moves (at timestamptz);
+         CREATE FUNCTION dawdle() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS
+             'BEGIN INSERT INTO public.moves VALUES (now()); PERFORM pg_sleep(0.04); RETURN new; END';
+         CREATE TRIGGER dawdle BEFORE UPDATE OF next_offset ON wallet.identity_sync_positions
+             FOR EACH ROW EXECUTE FUNCTION dawdle()",
+    );
+    let _worker = wallet.start();
+    let long_gaps = "SELECT count(*) FILTER (WHERE gap > '0.2 s') FROM (
+        SELECT at - lag(at) OVER (ORDER BY at) AS gap FROM moves ORDER BY at DESC LIMIT 8) latest";
+    let mut version = 0;
+    // `wait::until` would slow down, and so make the gaps itself.
+    while wallet.db.value::<i64>(long_gaps) < 8 {
+        version += 1;
+        assert!(version < 3000, "transactions still follow one another closely");
+        wallet.send(0, &[user(1, version)]);
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    wallet.assert_converges();
+}

@@ -84,3 +84,21 @@ fn an_instance_that_is_idle_or_gets_errors_for_replies_stays_in_the_group() {
     assert_eq!(worker.logged("left-group").len(), 0);
     assert_eq!(worker.logged("assigned").len(), 1);
 }
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn an_instance_that_lacks_a_grant_leaves_the_group_until_it_has_it() {
+    let scene = Scene::shared();
+    let worker = scene.settled(&scene.app.set("database-timeout", 3));
+    let grant = "UPDATE ON wallet.identity_sync_positions";
+    scene.db.execute(&format!("REVOKE {grant} FROM {}", scene.role));
+    scene.publish_round();
+    worker.await_log("left-group");
+    let assignments = worker.logged("assigned").len();
+    worker.await_log_where("failed", |line| line["retry_in_s"] == 2 && line["topic"].is_null());
+    worker.await_not_ready(grant);
+    assert_eq!(worker.logged("assigned").len(), assignments);
+
+    scene.db.execute(&format!("GRANT {grant} TO {}", scene.role));
+    scene.assert_promise_kept();
+}

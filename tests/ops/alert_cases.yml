@@ -26,6 +26,40 @@ tests:
               summary: The user replica is more than 5 minutes behind identity
               runbook_url: runbook.md#walletsynclagcritical
 
+  - name: a view that is old or null warns unless the lag explains it, and one instance's stamp is enough
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_fresh_as_of_timestamp_seconds{instance="a",source="user"}', values: 0x20 }
+      - { series: 'wallet_identity_sync_fresh_as_of_timestamp_seconds{instance="b",source="user"}', values: 0x9 600+60x10 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="user"}', values: 0x20 }
+      - { series: 'wallet_identity_sync_fresh_as_of_timestamp_seconds{instance="a",source="company"}', values: 0x20 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="company"}', values: 0+60x20 }
+    alert_rule_test:
+      - { alertname: WalletSyncFreshnessStale, eval_time: 6m }
+      - alertname: WalletSyncFreshnessStale
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: user }
+            exp_annotations:
+              summary: The wallet cannot tell that the user replica is fresh
+              runbook_url: runbook.md#walletsyncfreshnessstale
+      - { alertname: WalletSyncFreshnessStale, eval_time: 10m }
+
+  - name: instances may disagree for the length of a rolling restart
+    interval: 5m
+    input_series:
+      - { series: 'wallet_identity_sync_disagreeing_instances{instance="a"}', values: 1x4 0 1x7 }
+      - { series: 'wallet_identity_sync_disagreeing_instances{instance="b"}', values: 1x4 0 1x7 }
+    alert_rule_test:
+      - { alertname: WalletSyncInstancesDisagree, eval_time: 55m }
+      - alertname: WalletSyncInstancesDisagree
+        eval_time: 60m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: The instances differ in their settings or their release
+              runbook_url: runbook.md#walletsyncinstancesdisagree
+
   - name: one dead letter fires at once and clears, and a missed scrape does not bring it back
     interval: 1m
     input_series:
@@ -247,6 +281,31 @@ tests:
               runbook_url: runbook.md#walletsyncverifyfailed
       - { alertname: WalletSyncDrift, eval_time: 3m }
       - { alertname: WalletSyncVerifyFailed, eval_time: 3m }
+
+  - name: an open note warns once for all instances, and so does a verify that compared nothing
+    interval: 1m
+    input_series:
+      - { series: 'wallet_identity_sync_unapplied_keys{instance="a",source="user"}', values: 2x6 0 }
+      - { series: 'wallet_identity_sync_unapplied_keys{instance="b",source="user"}', values: 2x6 0 }
+      - { series: 'wallet_identity_sync_verify_compared_rows{instance="a"}', values: 5 0 }
+    alert_rule_test:
+      - { alertname: WalletSyncNothingCompared, eval_time: 0m }
+      - alertname: WalletSyncNothingCompared
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations:
+              summary: The last verify could compare no row with a record
+              runbook_url: runbook.md#walletsyncnothingcompared
+      - { alertname: WalletSyncUnappliedKeys, eval_time: 4m }
+      - alertname: WalletSyncUnappliedKeys
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: user }
+            exp_annotations:
+              summary: 2 user keys have a record that was not applied, which may be a purge
+              runbook_url: runbook.md#walletsyncunappliedkeys
+      - { alertname: WalletSyncUnappliedKeys, eval_time: 7m }
 
   - name: verify is overdue once it has missed a night
     interval: 5m

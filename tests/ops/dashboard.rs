@@ -106,5 +106,6 @@ fn every_query_finds_data_and_a_dead_letter_raises_its_alert() {
         prometheus.await_data(metric);
     }
     prometheus.await_data(r#"ALERTS{alertname="WalletSyncDeadLetters", alertstate="firing"}"#);
-    prometheus.await_data("count(ALERTS) == 1");
+    prometheus.await_data(r#"ALERTS{alertname="WalletSyncUnappliedKeys"}"#);
+    prometheus.await_data("count(ALERTS) == 2");
 }

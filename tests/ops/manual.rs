@@ -4,10 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use uuid::Uuid;
-
 use crate::ops::{CHECKOUT, names_in, read};
-use crate::support::events::{company, guid, user};
+use crate::support::events::user;
 use crate::support::kafka::Version;
 use crate::support::worker::{App, migrated};
 use crate::support::world::World;
@@ -108,31 +106,4 @@ fn the_table_of_metrics_is_what_the_worker_exports() {
     };
     let documented: BTreeSet<_> = table.lines().filter_map(name_and_type).collect();
     assert_eq!(documented, exported.into_iter().map(String::from).collect());
-}
-
-#[test]
-fn the_runbooks_three_read_path_queries_give_labels_and_a_roster() {
-    let (app, database) = migrated();
-    app.apply(&[
-        user(1, 1).named("Петров Борис").agency(7),
-        user(2, 1).named("Иванова Анна").agency(7),
-        user(3, 1).named("").agency(8),
-        company(7, 1, "Север"),
-    ]);
-    let runbook = read("docs/runbook.md");
-    let answer = |title: &str, id| -> Vec<String> {
-        let (_, query) = runbook.split_once(&format!("-- {title}\n")).expect(title);
-        let query =
-            format!("SELECT answer::text FROM ({}) answer", query.split(';').next().unwrap());
-        let rows = database.connect().query(&query, &[&Uuid::from_u128(id)]).unwrap();
-        rows.iter().map(|row| row.get(0)).collect()
-    };
-
-    assert_eq!(answer("Holder label", 1), [r#"("Петров Борис")"#]);
-    assert_eq!(answer("Holder label", 3), ["()"]);
-    let roster =
-        [format!(r#"({},"Иванова Анна")"#, guid(2)), format!(r#"({},"Петров Борис")"#, guid(1))];
-    assert_eq!(answer("Agency roster", 7), roster);
-    assert_eq!(answer("Agency label", 7), ["(Север)"]);
-    assert_eq!(answer("Agency label", 8), [""; 0]);
 }

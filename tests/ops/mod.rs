@@ -1,10 +1,12 @@
 //! What surrounds the worker in production: systemd, the package, Prometheus and a trace collector.
 
 mod alerts;
+mod booted;
 pub mod collector;
 mod dashboard;
 mod manual;
 mod package;
+mod reading;
 mod slow;
 mod systemd;
 mod traces;

@@ -1,10 +1,10 @@
 //! The units as systemd's analyser sees them, and the worker's side of the notify protocol.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixDatagram;
 
-use crate::ops::{BINARY, command, read, stdout_of};
+use crate::ops::{BINARY, CHECKOUT, command, read, stdout_of};
 use crate::support::daemon::{Scratch, free_port};
 use crate::support::kafka::Version;
 use crate::support::process;
@@ -20,11 +20,15 @@ const TIMER: &str = "systemd/wallet-identity-sync-verify.timer";
 #[ignore = "needs systemd-analyze: run scripts/test"]
 fn the_analyser_finds_nothing_wrong_with_the_units() {
     let scratch = Scratch::create();
-    // It looks for the binary and the man page, and neither is installed.
+    // It looks for the programs and the man page, and none of them is installed.
     let units = [UNIT, VERIFY_UNIT, TIMER].map(|path| {
         let unit = read(path).replace("/usr/bin/wallet-identity-sync", BINARY);
+        let unit =
+            unit.replace("/usr/libexec/wallet-identity-sync", &format!("{CHECKOUT}/systemd"));
         scratch.write(path.trim_start_matches("systemd/"), unit)
     });
+    let drop_ins = [UNIT, VERIFY_UNIT].map(|unit| format!("{unit}.d"));
+    stdout_of(command("cp").arg("-R").args(drop_ins).arg(scratch.path()));
     let mut verify = command("systemd-analyze");
     verify.args(["verify", "--man=no", "--recursive-errors=no"]).args(units);
     let verified = process::finish(&mut verify, b"").succeeded();
@@ -41,41 +45,48 @@ fn each_services_exposure_is_at_most_one_and_a_half() {
 }
 
 #[test]
-fn the_nightly_verify_has_the_workers_secrets_and_sandbox() {
-    let shared_part = |path| {
-        let unit = read(path);
-        let (_, rest) = unit.split_once(".service is the same.\n").expect(path);
-        rest.split("\n[Install]").next().unwrap().to_owned()
+fn the_nightly_result_is_published_readable_by_all_and_a_link_or_nothing_as_a_failure() {
+    let (runtime, textfiles) = (Scratch::create(), Scratch::create());
+    let publish = || {
+        let mut script = command("systemd/publish-verify");
+        script.env("RUNTIME_DIRECTORY", runtime.path()).env("TEXTFILE_DIRECTORY", textfiles.path());
+        stdout_of(&mut script);
+        let published = textfiles.path().join("wallet-identity-sync.prom");
+        assert_eq!(published.metadata().unwrap().permissions().mode() & 0o777, 0o644);
+        assert_eq!(textfiles.path().read_dir().unwrap().count(), 1);
+        fs::read_to_string(published).unwrap()
     };
-    assert!(shared_part(UNIT).contains("LoadCredential="));
-    assert_eq!(shared_part(VERIFY_UNIT), shared_part(UNIT));
+    let result = runtime.write("verify.prom", "up 1\n");
+    fs::set_permissions(&result, Permissions::from_mode(0o600)).unwrap();
+    assert_eq!(publish(), "up 1\n");
+
+    let failure = "\nwallet_identity_sync_verify_success 0\n";
+    fs::remove_file(&result).unwrap();
+    assert!(publish().ends_with(failure));
+    symlink(runtime.write("secret", "hunter2"), &result).unwrap();
+    assert!(publish().ends_with(failure));
 }
 
 #[test]
-fn the_nightly_result_is_copied_readable_by_all_and_no_link_is_followed() {
-    let unit = read(VERIFY_UNIT);
-    let script = unit.lines().find_map(|line| line.strip_prefix("ExecStopPost=+/bin/sh -ec "));
-    let script = script.unwrap().trim_matches('\'').replace("$$", "$");
-    let (runtime, textfiles) = (Scratch::create(), Scratch::create());
-    let copy = || {
-        let mut shell = command("sh");
-        shell.env("RUNTIME_DIRECTORY", runtime.path()).env("TEXTFILE_DIRECTORY", textfiles.path());
-        stdout_of(shell.args(["-ec", &script]));
-    };
-    let (result, copied) = (
-        runtime.write("verify.prom", "up 1\n"),
-        textfiles.path().join("wallet-identity-sync.prom"),
-    );
-    fs::set_permissions(&result, Permissions::from_mode(0o600)).unwrap();
-    copy();
-    assert_eq!(fs::read_to_string(&copied).unwrap(), "up 1\n");
-    assert_eq!(copied.metadata().unwrap().permissions().mode() & 0o777, 0o644);
-    assert_eq!(textfiles.path().read_dir().unwrap().count(), 1);
-
-    fs::remove_file(&result).unwrap();
-    symlink(runtime.write("secret", "hunter2"), &result).unwrap();
-    copy();
-    assert!(copied.is_symlink());
+fn a_line_starts_with_its_priority_only_if_its_own_stream_is_the_journal() {
+    let scratch = Scratch::create();
+    let [journal, other] = ["journal", "other"].map(|name| scratch.write(name, ""));
+    let file = fs::metadata(&journal).unwrap();
+    let app = (App::new().set("kafka-brokers", format!("127.0.0.1:{}", free_port())))
+        .set("database-url", format!("postgres://wallet@127.0.0.1:{}/wallet", free_port()))
+        .set("no-such-setting", 1)
+        .env("JOURNAL_STREAM", format!("{}:{}", file.dev(), file.ino()));
+    for (path, prefixes) in [(journal, ["<6>", "<4>", "<3>"]), (other, [""; 3])] {
+        let _worker = app.spawn_writing_to(File::create(&path).unwrap().into(), free_port());
+        for (level, prefix) in ["info", "warn", "error"].into_iter().zip(prefixes) {
+            let line = wait::for_some(level, || {
+                let log = fs::read_to_string(&path).unwrap();
+                let mut lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+                lines.find(|line| line.contains(&format!(r#""level":"{level}""#))).map(String::from)
+            });
+            assert_eq!(process::parse_line(line.strip_prefix(prefix).unwrap())["level"], level);
+        }
+    }
 }
 
 /// The socket on which systemd listens to a `Type=notify` service.

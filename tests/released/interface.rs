@@ -1,8 +1,9 @@
-//! The names in `data/interface.txt`, which the binary must still offer.
+//! The names in each release's `interface.txt`, which the binary must still offer.
 
 use std::fs;
 use std::path::Path;
 
+use super::release::Release;
 use super::survey::{self, Names};
 use crate::support::kafka::Version;
 use crate::support::worker::App;
@@ -12,19 +13,24 @@ pub const AT_WORK: [&str; 5] = ["log", "metric", "route", "json", "dead letter"]
 
 #[test]
 fn every_command_flag_and_variable_is_still_offered() {
-    assert_offered(&["command"], &survey::command_line(&App::new()));
+    assert_offered(Release::LATEST, &["command"], &survey::command_line(&App::new()));
 }
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn every_metric_log_field_route_and_json_key_is_still_offered() {
     let world = World::new(Version::V3);
-    assert_offered(&AT_WORK, &survey::at_work(&world, &world.app));
+    let offered = survey::at_work(Release::LATEST, &world, &world.app);
+    assert_offered(Release::LATEST, &AT_WORK, &offered);
 }
 
 /// These take a rare fault to provoke, so the statements that log them are looked up instead.
 #[test]
 fn every_rare_log_message_is_still_in_the_source() {
+    assert_offered(Release::LATEST, &["rare"], &logged_in_source());
+}
+
+fn logged_in_source() -> Names {
     let source = read_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
     let mut found = Names::default();
     for level in ["info!(", "warn!(", "error!(", "crit!("] {
@@ -35,13 +41,13 @@ fn every_rare_log_message_is_still_in_the_source() {
             literals.chain(["msg"]).for_each(|field| found.add(&subject, field));
         }
     }
-    assert_offered(&["rare"], &found);
+    found
 }
 
-/// Checks the pinned subjects that start with one of `kinds`.
+/// Checks what `release` offered under the subjects that start with one of `kinds`.
 #[track_caller]
-pub fn assert_offered(kinds: &[&str], offered: &Names) {
-    let (pinned, mut missing) = (pinned().0, Vec::new());
+pub fn assert_offered(release: Release, kinds: &[&str], offered: &Names) {
+    let (pinned, mut missing) = (pinned(release).0, Vec::new());
     for kind in kinds {
         assert!(pinned.keys().any(|subject| subject.starts_with(kind)), "no {kind} is pinned");
         for (subject, names) in pinned.iter().filter(|(subject, _)| subject.starts_with(kind)) {
@@ -52,9 +58,15 @@ pub fn assert_offered(kinds: &[&str], offered: &Names) {
     assert!(missing.is_empty(), "released, and no longer offered: {missing:#?}");
 }
 
-fn pinned() -> Names {
+/// Each release's file holds only the names that it added.
+fn pinned(release: Release) -> Names {
+    let files = [
+        (Release::First, include_str!("data/interface.txt")),
+        (Release::Second, include_str!("data/7e46b4e/interface.txt")),
+    ];
+    let files = files.iter().filter(|(added_by, _)| *added_by <= release);
     let (mut names, mut subject) = (Names::default(), "");
-    for line in include_str!("data/interface.txt").lines().filter(|line| !line.starts_with('#')) {
+    for line in files.flat_map(|(_, file)| file.lines()).filter(|line| !line.starts_with('#')) {
         match line.strip_prefix("    ") {
             Some(words) => words.split(' ').for_each(|name| names.add(subject, name)),
             None => subject = line,

@@ -1,8 +1,12 @@
-//! The two promises to users of the released commit: its interface keeps working, and what it
-//! stored opens whole. The files in `data/` came from that commit; never regenerate or edit them.
+//! The two promises to users of each release: its interface keeps working, and what it stored opens
+//! whole. The files in `data/` came from the releases themselves; never regenerate or edit them.
 
+mod first;
 mod interface;
 mod lock;
-pub mod slow;
-mod stored;
+pub mod release;
+mod second;
+mod slow;
+pub mod stored;
 mod survey;
+mod survey_repairs;

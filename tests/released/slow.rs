@@ -1,62 +1,80 @@
-//! The released binary itself, built from git.
-
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::LazyLock;
+//! The released binaries themselves, beside the new one and on its schema.
 
 use super::interface::{AT_WORK, assert_offered};
+use super::release::Release;
 use super::{stored, survey};
 use crate::faults::instances::await_shared_by;
 use crate::faults::scene::{PARTITIONS, Scene};
+use crate::support::events::{company, guid, user};
 use crate::support::kafka::{Kafka, Version};
-use crate::support::postgres::Postgres;
-use crate::support::process;
+use crate::support::postgres::{Postgres, row};
 use crate::support::worker::App;
 use crate::support::world::World;
 
-const COMMIT: &str = "cd11622";
+#[test]
+#[ignore = "needs Kafka and git: run scripts/test --all"]
+fn the_first_release_works_alone_on_the_new_schema() {
+    check_alone(Release::First);
+}
 
-pub static RELEASE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join(COMMIT);
-    let binary = cache.join("wallet-identity-sync");
-    if !binary.exists() {
-        build(&cache.join("source"), &binary);
+#[test]
+#[ignore = "needs Kafka and git: run scripts/test --all"]
+fn the_second_release_works_alone_on_the_new_schema() {
+    check_alone(Release::Second);
+}
+
+#[test]
+#[ignore = "needs Kafka and git: run scripts/test --all"]
+fn an_upgrade_from_the_first_release_and_a_rollback_under_traffic_lose_nothing() {
+    check_upgrade_and_rollback(Release::First);
+}
+
+#[test]
+#[ignore = "needs Kafka and git: run scripts/test --all"]
+fn an_upgrade_from_the_second_release_and_a_rollback_under_traffic_lose_nothing() {
+    check_upgrade_and_rollback(Release::Second);
+}
+
+#[test]
+#[ignore = "needs Kafka and git: run scripts/test --all"]
+fn the_second_release_runs_on_a_new_install_and_its_migrate_builds_the_index_that_it_misses() {
+    let world = World::new(Version::V3);
+    let released = world.app.using(Release::Second.binary());
+    let worker = released.spawn();
+    for event in [user(1, 1).agency(7), company(7, 1, "Север"), user(2, 1).agency(7)] {
+        world.deliver(&[event]);
     }
-    binary
-});
+    worker.await_ready();
+    assert_eq!(world.db.row(2), Some(row(2, 1, "User 2 v1").agency(7).agency_name(1, "Север")));
 
-fn build(source: &Path, binary: &Path) {
-    let run = |command: &mut Command| process::finish(command, b"").succeeded();
-    fs::create_dir_all(source).unwrap();
-    let (repository, archive) = (env!("CARGO_MANIFEST_DIR"), source.join("source.tar"));
-    run(Command::new("git").args(["-C", repository, "archive", COMMIT, "-o"]).arg(&archive));
-    run(Command::new("tar").arg("-xf").arg(&archive).current_dir(source));
-    // Not through `finish`, whose time limit a first build on a busy machine can exceed.
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--locked", "--target-dir", "target"]).current_dir(source);
-    assert!(cargo.status().unwrap().success(), "{COMMIT} does not build");
-    fs::rename(source.join("target/debug/wallet-identity-sync"), binary).unwrap();
-    fs::remove_dir_all(source).unwrap();
+    let checked = released.exec(&["check"]);
+    assert!(checked.stdout.contains("ix_user_display_replicas_named is missing"), "{checked:?}");
+    released.exec(&["migrate"]).succeeded();
+    for app in [&released, &world.app] {
+        app.exec(&["check"]).succeeded();
+    }
 }
 
 /// It also shows that the pinned names are the release's own.
-#[test]
-#[ignore = "needs Kafka and git: run scripts/test --all"]
-fn the_release_works_alone_on_the_new_schema() {
-    assert_offered(&["command"], &survey::command_line(&App::new().using(&*RELEASE)));
+fn check_alone(release: Release) {
+    assert_offered(
+        release,
+        &["command"],
+        &survey::command_line(&App::new().using(release.binary())),
+    );
     let world = World::new(Version::V3);
-    world.app.using(&*RELEASE).exec(&["migrate"]).succeeded();
-    let release = stored::with_released_role(&world).using(&*RELEASE);
-    assert_offered(&AT_WORK, &survey::at_work(&world, &release));
+    world.app.using(release.binary()).exec(&["migrate"]).succeeded();
+    let released = stored::with_released_role(&world).using(release.binary());
+    assert_offered(release, &AT_WORK, &survey::at_work(release, &world, &released));
+    // The survey gave this user to `apply`, and never to Kafka.
+    let id = guid(survey::APPLIED_USER);
+    world.db.execute(&format!("DELETE FROM wallet.user_display_replicas WHERE user_id = '{id}'"));
     for command in ["check", "verify"] {
-        release.exec(&[command]).succeeded();
+        released.exec(&[command]).succeeded();
     }
 }
 
-#[test]
-#[ignore = "needs Kafka and git: run scripts/test --all"]
-fn an_upgrade_and_a_rollback_under_traffic_lose_nothing() {
+fn check_upgrade_and_rollback(release: Release) {
     let world = World::bare(Kafka::shared(Version::V3), Postgres::shared());
     for (topic, count) in
         [(&world.users, PARTITIONS), (&world.companies, PARTITIONS), (&world.dlq, 1)]
@@ -64,12 +82,12 @@ fn an_upgrade_and_a_rollback_under_traffic_lose_nothing() {
         world.kafka.create_topic(topic, count);
     }
     let owner = world.app.clone();
-    owner.using(&*RELEASE).exec(&["migrate"]).succeeded();
-    let scene = Scene::of(world);
-    let release = scene.app.using(&*RELEASE);
+    owner.using(release.binary()).exec(&["migrate"]).succeeded();
+    let scene = Scene::with_role(world, stored::create_released_role);
+    let released = scene.app.using(release.binary());
 
     let _survivor = scene.under_traffic(|| {
-        let mut old = scene.settled(&release);
+        let mut old = scene.settled(&released);
         owner.exec(&["migrate"]).succeeded();
         // The oldest member leads the group, so each release gets to assign for the other.
         let mut new = scene.app.spawn();
@@ -78,7 +96,7 @@ fn an_upgrade_and_a_rollback_under_traffic_lose_nothing() {
         old.stop();
         await_shared_by(&[&new]);
         scene.await_applied();
-        let old = release.spawn();
+        let old = released.spawn();
         await_shared_by(&[&old, &new]);
         scene.await_applied();
         new.stop();

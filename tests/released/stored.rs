@@ -1,189 +1,100 @@
-//! What the release stored: `data/database.sql` and `data/dead_letters.jsonl` are what it made of
-//! [`history`], and `data/role.sql` holds the grants that it documented.
+//! Puts what a release stored back onto a test's servers.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use uuid::Uuid;
 
-use crate::support::events::{Event, Source, company, guid, invalid, raw, user};
-use crate::support::kafka::Version;
-use crate::support::postgres::{Database, Postgres, row};
+use crate::support::events::{Source, raw};
+use crate::support::kafka::{Kafka, Version};
+use crate::support::postgres::{Database, Postgres};
 use crate::support::process::parse_line;
 use crate::support::wait;
 use crate::support::worker::App;
 use crate::support::world::World;
 
-const DATABASE: &str = include_str!("data/database.sql");
-const DEAD_LETTERS: &str = include_str!("data/dead_letters.jsonl");
-
-/// Every column of every table that the release made.
-const TABLES: [&str; 5] = [
-    "user_id, display_name, company_id, company_name, identity_user_version,
-     identity_company_version, created_at, updated_at FROM wallet.user_display_replicas",
-    "key, processed_at FROM wallet.identity_sync_inbox",
-    "topic, partition, topic_id, next_offset, backlog_end, updated_at
-     FROM wallet.identity_sync_positions",
-    "company_id, name, version, updated_at FROM wallet.identity_sync_companies",
-    "version, name, applied_at FROM wallet.identity_sync_migrations WHERE version = 1",
-];
-
-/// The valid events come last, so that no user's newest record is a dead letter.
-pub fn history() -> Vec<Event> {
-    let wrapped_id =
-        json!({"UserId": {"Value": guid(5)}, "Version": 1, "Name": {"LastName": "Ким"}});
-    vec![
-        invalid(Source::User, 1).message("invalid").header("Sender", "identity"),
-        raw(Source::User, 2, b"\xff\xfe not text"),
-        raw(Source::User, 3, "too large for the dead-letter topic ".repeat(200)),
-        raw(Source::User, 5, wrapped_id.to_string()),
-        user(1, 3).named("Иванова Анна Сергеевна").agency(7).message("order-17"),
-        user(2, 1).named("O'Neil Pat").agency(7).message("0A1B2C3D-0000-4000-8000-00000000000F"),
-        user(3, 1).named("").message(&"long".repeat(200)),
-        user(4, i64::MAX).named("Ли").agency(8).message("no agency name"),
-        user(5, 2).named("Ким Ён").message("five"),
-        company(7, 2, "Север «1»").message("company-7"),
-        company(9, 1, "No agents yet").message("company-9"),
-    ]
+pub struct Stored {
+    /// SQL, as `pg_dump` printed it.
+    pub database: &'static str,
+    /// One letter a line.
+    pub dead_letters: &'static str,
 }
 
-#[test]
-fn migrate_keeps_every_stored_value_and_each_still_has_its_effect() {
-    let database = Postgres::shared().database();
-    database.execute(DATABASE);
-    let (app, before) = (App::on(&database), contents(&database));
-    assert_eq!(before.each_ref().map(Vec::len), [5, 7, 2, 2, 1]);
-    app.exec(&["migrate"]).succeeded();
-    assert_eq!(contents(&database), before);
+impl Stored {
+    /// Compares the tables and columns that the release made, so `migrate` is free to add others.
+    /// Returns the migrated database.
+    pub fn assert_migrate_keeps_every_value(&self) -> Database {
+        const QUERIES: &str = "
+            SELECT format('SELECT (%s)::text FROM wallet.%I',
+                          string_agg(quote_ident(column_name), ', '), table_name)
+            FROM information_schema.columns WHERE table_schema = 'wallet' GROUP BY table_name";
+        let database = Postgres::shared().database();
+        database.execute(self.database);
+        let applied: i32 =
+            database.value("SELECT max(version) FROM wallet.identity_sync_migrations");
+        let queries = database.column::<String>(QUERIES);
+        let rows = |query: &String| {
+            let filter =
+                query.ends_with("_migrations").then(|| format!("WHERE version <= {applied}"));
+            database.column::<String>(&format!("{query} {} ORDER BY 1", filter.unwrap_or_default()))
+        };
 
-    assert_eq!(app.apply(&history()[4..]), ["duplicate"; 7]);
-    assert_eq!(app.apply(&[user(1, 2), company(7, 1, "Older")]), ["stale"; 2]);
-    app.set("company-names", "remember").apply(&[user(6, 1).named("Пак").agency(9)]);
-    assert_eq!(database.row(6), Some(row(6, 1, "Пак").agency(9).agency_name(1, "No agents yet")));
-}
-
-#[test]
-fn the_released_migrations_are_unedited() {
-    let released = [
-        ("0001_replica", "4c894903b90e6a2677e09b44749b52d1f9bad762bba040ab3209e0b3419ba03c"),
-        ("0002_positions", "426d2a9f462cb65859e0fbc93fd6f44db92911b3fb9657db743dd3529c74c21f"),
-        ("0003_proof", "ec8f5f7671f7655d2e14d1a0eb529ef42c9094131f90e635811aae874dd2eea2"),
-    ];
-    for (name, expected) in released {
-        let sql = std::fs::read(format!("{}/sql/{name}.sql", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let digest = openssl::sha::sha256(&sql).map(|byte| format!("{byte:02x}")).concat();
-        assert_eq!(digest, expected, "{name}");
+        let before = Vec::from_iter(queries.iter().map(rows));
+        assert_eq!(before.iter().filter(|rows| !rows.is_empty()).count(), 5);
+        App::on(&database).exec(&["migrate"]).succeeded();
+        assert_eq!(Vec::from_iter(queries.iter().map(rows)), before);
+        database
     }
-}
 
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn the_tools_open_what_the_release_stored() {
-    let world = as_released();
-    world.app.exec(&["migrate"]).succeeded();
-    let json = |args: &[&str]| world.app.exec(&[args, &["--json"]].concat()).succeeded();
+    /// The database and the dead letters as the release left them. Identity's topics are empty.
+    pub fn restore(&self) -> World<'static> {
+        let world = world_that_keeps_records();
+        // A worker in another group finds out the topics' ids, which the stored positions must carry.
+        let mut scout = world.app.set("group", format!("{}-scout", world.group)).spawn();
+        let ids = "SELECT topic_id FROM wallet.identity_sync_positions ORDER BY topic DESC";
+        wait::until_eq(|| world.db.column::<Uuid>(ids).len(), 2);
+        scout.stop();
+        let ids = world.db.column::<Uuid>(ids);
 
-    let status = json(&["status"]).json();
-    let positions = [0, 1].map(|index| status["partitions"][index]["position"].clone());
-    assert_eq!(positions, [9, 2]);
-    assert_eq!(json(&["verify"]).json()["ok"], 5);
-
-    let listed = json(&["dlq", "list", "--payloads"]).json_lines();
-    assert_eq!(listed.len(), 4);
-    for (listed, stored) in listed.iter().zip(dead_letters(&world)) {
-        for (key, value) in stored.as_object().unwrap() {
-            // A missing original may be filled in from its topic.
-            assert!(listed[key] == *value || value.is_null(), "{key}: {listed} for {stored}");
+        world.db.execute("DROP SCHEMA wallet CASCADE");
+        let mut database = on_own_topics(&world, self.database);
+        for (source, id) in Source::BOTH.into_iter().zip(ids) {
+            let position = format!("VALUES ('{}', 0, '", world.topic(source));
+            let stored_id = database.split_once(&position).unwrap().1.split('\'').next().unwrap();
+            database = database.replace(stored_id, &id.to_string());
         }
+        world.db.execute(&database);
+        let letters = self.dead_letters(&world).into_iter();
+        let letters = Vec::from_iter(letters.map(|it| raw(Source::User, 0, it.to_string())));
+        world.kcat.produce(&world.dlq, &letters);
+        world
     }
-    let redriven = json(&["dlq", "redrive"]).json();
-    // The wrapped id now decodes, to an old version. The omitted record was published again for this
-    // test, so it may be taken for a later one at the same offset.
-    let [letters, stale, invalid, gone, unreadable] =
-        ["letters", "stale", "still_invalid", "gone", "unreadable"]
-            .map(|key| redriven[key].as_u64().unwrap());
-    assert_eq!([letters, stale, invalid + gone, unreadable], [4, 1, 3, 0], "{redriven}");
-}
 
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn the_released_role_works_when_granted_before_migrate() {
-    let world = as_released();
-    let app = with_released_role(&world);
-    world.app.exec(&["migrate"]).succeeded();
-    use_every_released_command(&world, &app);
-}
-
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn the_released_role_works_when_granted_after_migrate() {
-    let world = as_released();
-    world.app.exec(&["migrate"]).succeeded();
-    use_every_released_command(&world, &with_released_role(&world));
-}
-
-fn use_every_released_command(world: &World, app: &App) {
-    let db = &world.db;
-    db.execute("UPDATE wallet.identity_sync_inbox SET processed_at = now() - interval '8 days'");
-    let mut worker = app.spawn();
-    let news = [invalid(Source::User, 6), user(6, 1).named("Пак").agency(7), company(7, 3, "Юг")];
-    world.deliver(&news);
-    worker.await_log("inbox-pruned");
-    worker.await_metric("consumed_total", news.len());
-    assert_eq!(worker.metric(r#"retries_total{dependency="postgres"}"#), 0.0);
-    worker.stop();
-    assert_eq!(db.row(6), Some(row(6, 1, "Пак").agency(7).agency_name(3, "Юг")));
-
-    let rows = db.rows();
-    db.execute("DELETE FROM wallet.user_display_replicas WHERE display_name = 'Пак'");
-    db.execute("UPDATE wallet.user_display_replicas SET display_name = 'Damaged'");
-    assert_eq!(app.exec(&["verify"]).code, Some(1));
-    for command in ["check", "status", "resync", "verify", "dlq list", "dlq redrive"] {
-        app.exec(&Vec::from_iter(command.split(' '))).succeeded();
+    pub fn dead_letters(&self, world: &World) -> Vec<Value> {
+        on_own_topics(world, self.dead_letters).lines().map(parse_line).collect()
     }
-    app.exec(&["verify", "--user", &guid(1)]).succeeded();
-    assert_eq!(db.rows(), rows);
-    assert_eq!(app.apply(&[user(7, 1)]), ["upserted"]);
 }
 
-/// The topics and the database as the release left them, not yet migrated.
-fn as_released() -> World<'static> {
-    let world = World::new(Version::V3);
-    // A worker in another group finds out the topics' ids, which the stored positions must carry.
-    let mut scout = world.app.set("group", format!("{}-scout", world.group)).spawn();
-    let ids = "SELECT topic_id FROM wallet.identity_sync_positions ORDER BY topic DESC";
-    wait::until_eq(|| world.db.column::<Uuid>(ids).len(), 2);
-    scout.stop();
-    let ids = world.db.column::<Uuid>(ids);
-
-    world.db.execute("DROP SCHEMA wallet CASCADE");
-    world.db.execute(&on_own_topics(&world, DATABASE));
-    for (source, id) in Source::BOTH.into_iter().zip(ids) {
-        let topic = world.topic(source);
-        world.db.execute(&format!(
-            "UPDATE wallet.identity_sync_positions SET topic_id = '{id}' WHERE topic = '{topic}'"
-        ));
-    }
-    world.publish(&history());
-    let letters = dead_letters(&world).into_iter().map(|it| raw(Source::User, 0, it.to_string()));
-    world.kcat.produce(&world.dlq, &Vec::from_iter(letters));
-    world
+/// The statements that both releases documented for the worker's role.
+pub fn create_released_role(role: &str) -> String {
+    include_str!("data/role.sql").replace("wallet_identity_sync", role)
 }
 
 pub fn with_released_role(world: &World) -> App {
     let role = format!("released_{}", world.db.name);
-    world.db.execute(&include_str!("data/role.sql").replace("wallet_identity_sync", &role));
+    world.db.execute(&create_released_role(&role));
     world.app.set("database-url", world.db.url.replace("postgres@", &format!("{role}@")))
 }
 
-fn dead_letters(world: &World) -> Vec<Value> {
-    on_own_topics(world, DEAD_LETTERS).lines().map(parse_line).collect()
+/// Records that are published with their original timestamps would otherwise expire at once.
+fn world_that_keeps_records() -> World<'static> {
+    let world = World::bare(Kafka::shared(Version::V3), Postgres::shared());
+    for topic in [&world.users, &world.companies, &world.dlq] {
+        world.kafka.create_topic_with(topic, 1, &[("retention.ms", "-1")]);
+    }
+    world.app.exec(&["migrate"]).succeeded();
+    world
 }
 
 fn on_own_topics(world: &World, text: &str) -> String {
     text.replace(Source::User.default_topic(), &world.users)
         .replace(Source::Company.default_topic(), &world.companies)
-}
-
-fn contents(database: &Database) -> [Vec<String>; 5] {
-    TABLES
-        .map(|table| database.column(&format!("SELECT t::text FROM (SELECT {table}) t ORDER BY 1")))
 }

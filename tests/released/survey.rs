@@ -4,11 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use super::release::Release;
+use super::survey_repairs;
 use crate::support::daemon::free_port;
-use crate::support::events::{Source, company, guid, invalid, other, record_file, user};
-use crate::support::process::parse_line;
+use crate::support::events::{Id, Source, company, guid, invalid, other, record_file, user};
+use crate::support::process::{Finished, parse_line};
 use crate::support::worker::{App, Worker};
 use crate::support::world::World;
+
+pub const APPLIED_USER: Id = 200;
 
 /// Names by subject. For example, the subject `log started` has the name `release:string`.
 #[derive(Debug, Default)]
@@ -20,7 +24,7 @@ impl Names {
     }
 
     /// Adds each key's path twice, bare and with its type, since a null shows no type.
-    fn add_json(&mut self, subject: &str, path: &str, value: &Value) {
+    pub fn add_json(&mut self, subject: &str, path: &str, value: &Value) {
         let kind = match value {
             Value::Null => return,
             Value::Bool(_) => "bool",
@@ -42,7 +46,15 @@ impl Names {
         self.add(subject, &format!("{path}:{kind}"));
     }
 
-    fn add_log(&mut self, worker: &Worker) {
+    #[track_caller]
+    pub fn add_output(&mut self, command: &str, finished: &Finished) {
+        assert!(!finished.stdout.is_empty(), "{command}: {finished:?}");
+        for line in finished.json_lines() {
+            self.add_json(&format!("json {command}"), "", &line);
+        }
+    }
+
+    pub fn add_log(&mut self, worker: &Worker) {
         for line in worker.logs() {
             self.add_json(&format!("log {}", line["msg"].as_str().unwrap()), "", &line);
         }
@@ -53,8 +65,8 @@ impl Names {
     }
 
     /// Each metric's type, and its labels with their values.
-    fn add_metrics(&mut self, worker: &Worker) {
-        let (page, mut subject) = (worker.get("/metrics").1, String::new());
+    pub fn add_metrics(&mut self, page: &str) {
+        let mut subject = String::new();
         for line in page.lines() {
             if let Some((name, kind)) =
                 line.strip_prefix("# TYPE ").and_then(|rest| rest.split_once(' '))
@@ -101,12 +113,15 @@ pub fn command_line(app: &App) -> Names {
     names
 }
 
-/// Logs, metrics, routes, dead letters and each command's JSON. The world needs one partition to
-/// a topic.
-pub fn at_work(world: &World, app: &App) -> Names {
+/// Logs, metrics, routes, dead letters and each command's JSON. It uses only what `release`
+/// had. The world needs one partition to a topic.
+pub fn at_work(release: Release, world: &World, app: &App) -> Names {
     let mut names = Names::default();
     run_worker(&mut names, world, app);
     run_tools(&mut names, world, app);
+    if release >= Release::Second {
+        survey_repairs::run(&mut names, world, app);
+    }
     names
 }
 
@@ -127,7 +142,7 @@ fn run_worker(names: &mut Names, world: &World, app: &App) {
         other(Source::User, 1, "pin.identity.user-blocked"),
     ]);
     world.deliver(&[company(7, 1, "Север"), company(8, 1, "Юг")]);
-    names.add_metrics(&worker);
+    names.add_metrics(&worker.get("/metrics").1);
     names.add_route(&worker, "/healthz");
 
     db.execute("ALTER TABLE wallet.user_display_replicas RENAME TO elsewhere");
@@ -155,10 +170,10 @@ fn run_worker(names: &mut Names, world: &World, app: &App) {
 fn run_tools(names: &mut Names, world: &World, app: &App) {
     world.db.execute("UPDATE wallet.user_display_replicas SET display_name = 'Damaged'");
     let records = record_file(&[
-        user(200, 1).named(&"Я".repeat(400)).agency(7),
+        user(APPLIED_USER, 1).named(&"Я".repeat(400)).agency(7),
         company(9, 1, "Запад"),
         invalid(Source::User, 201),
-        other(Source::User, 200, "pin.identity.user-blocked"),
+        other(Source::User, APPLIED_USER, "pin.identity.user-blocked"),
     ]);
     let with_default_topics = (app.set("users-topic", Source::User.default_topic()))
         .set("companies-topic", Source::Company.default_topic());
@@ -181,10 +196,7 @@ fn run_tools(names: &mut Names, world: &World, app: &App) {
             true => with_default_topics.feed(&args, &records),
             false => app.exec(&args),
         };
-        assert!(!finished.stdout.is_empty(), "{command}: {finished:?}");
-        for line in finished.json_lines() {
-            names.add_json(&format!("json {command}"), "", &line);
-        }
+        names.add_output(command, &finished);
     }
     worker.stop();
 }

@@ -122,7 +122,7 @@ impl<'a> Brokers<'a> {
         let events = [others, unreplicated].concat();
         producer.produce(users, &events);
         instances.signal_all("CONT");
-        monitor.expect(&events);
+        monitor.expect_in(&events, |_| partition);
         history.events.extend(events);
 
         kafka.nodes[leader].start();

@@ -1,7 +1,8 @@
 //! Faults of PostgreSQL, of the way to it, and of the replica table.
 
-use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, thread};
 
 use postgres::Client;
 
@@ -59,9 +60,14 @@ impl Server {
                 hold();
             }
             PostgresFault::ReadOnly => {
-                self.set_read_only(true);
+                self.set("default_transaction_read_only", "on");
                 hold();
-                self.set_read_only(false);
+                self.set("default_transaction_read_only", "off");
+            }
+            PostgresFault::SilentStandby => {
+                self.set("synchronous_standby_names", "absent");
+                hold();
+                self.set("synchronous_standby_names", "");
             }
             PostgresFault::ConnectionsCut => self.proxy.cut(),
             PostgresFault::CommitReplyLost => return self.trap_commit(Fault::LoseReply, || {}),
@@ -80,9 +86,9 @@ impl Server {
         is_triggered
     }
 
-    fn set_read_only(&self, on: bool) {
+    fn set(&self, setting: &str, value: &str) {
         let server = self.postgres.open("postgres");
-        server.execute(&format!("ALTER SYSTEM SET default_transaction_read_only = {on}"));
+        server.execute(&format!("ALTER SYSTEM SET {setting} = '{value}'"));
         server.execute("SELECT pg_reload_conf()");
     }
 }
@@ -91,6 +97,8 @@ impl Server {
 pub struct Obstacle<'a> {
     database: &'a Database,
     _lock_holder: Option<Client>,
+    /// The sessions that take passing locks go on for as long as this exists.
+    _lasting: Arc<()>,
 }
 
 impl<'a> Obstacle<'a> {
@@ -103,13 +111,28 @@ impl<'a> Obstacle<'a> {
         let changes =
             burst.iter().filter(|event| matches!(event.body, Body::User { version: 2.., .. }));
         let users: Vec<_> = changes.take(50).map(|event| format!("'{}'", event.key())).collect();
-        let mut lock_holder = None;
+        let (mut lock_holder, lasting) = (None, Arc::new(()));
         match fault {
             TableFault::SlowTrigger => switch(database, "is_slow = true"),
             TableFault::RejectedRow => {
                 let newcomer =
                     burst.iter().rfind(|event| matches!(event.body, Body::User { version: 1, .. }));
                 switch(database, &format!("rejected_user = '{}'", newcomer.unwrap().key()));
+            }
+            TableFault::PassingLocks => {
+                let lock = format!(
+                    "SELECT FROM wallet.user_display_replicas WHERE user_id IN ({})
+                     ORDER BY random() LIMIT 1 FOR SHARE; SELECT pg_sleep(0.06)",
+                    users.join(",")
+                );
+                for _ in 0..4 {
+                    let (mut client, lock) = (database.connect(), lock.clone());
+                    let lasting = Arc::downgrade(&lasting);
+                    // Another fault of the round may end the session.
+                    thread::spawn(move || {
+                        while lasting.strong_count() > 0 && client.batch_execute(&lock).is_ok() {}
+                    });
+                }
             }
             TableFault::RowLocks => {
                 let lock = format!(
@@ -120,13 +143,13 @@ impl<'a> Obstacle<'a> {
                 lock_holder.insert(database.connect()).batch_execute(&lock).unwrap();
             }
         }
-        Obstacle { database, _lock_holder: lock_holder }
+        Obstacle { database, _lock_holder: lock_holder, _lasting: lasting }
     }
 }
 
 impl Drop for Obstacle<'_> {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
+        if !thread::panicking() {
             switch(self.database, "is_slow = false, rejected_user = NULL");
         }
     }

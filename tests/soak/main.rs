@@ -8,6 +8,7 @@ mod support;
 
 mod audit;
 mod brokers;
+mod claims;
 mod database;
 mod history;
 mod instances;
@@ -66,33 +67,38 @@ fn main() -> ExitCode {
         let is_audit_due = number % ROUNDS_BETWEEN_AUDITS == 0;
         // A later event could hide a wrong row, so the soak ends at the first.
         if is_stuck
+            || system.claims.counts().untrue > 0
             || faults.values().sum::<usize>() >= wanted_faults
             || is_audit_due && !rows.compare(&system.history.events).is_clean()
         {
             break;
         }
     }
+    is_stuck = is_stuck || !system.becomes_fresh();
     if is_stuck {
         system.instances.print_errors();
     } else {
         world.await_drained();
     }
 
-    let (history, scrapes) = (&system.history.events, system.monitor.scrapes());
+    let (history, claims) = (&system.history.events, system.claims.counts());
     let logged = system.instances.stop();
     let (lost, wrong) = judge(&world, rows, history, &logged);
-    let passed = !is_stuck && lost + wrong + scrapes.silent == 0;
-    eprintln!("  {} scrapes with a record overdue", scrapes.overdue);
+    let passed = !is_stuck && lost + wrong + claims.untrue == 0;
+    eprintln!(
+        "  {} claims of freshness, {} with a record waiting",
+        claims.checked, claims.while_behind
+    );
     let kinds: Vec<_> = faults.iter().map(|(name, count)| format!("{name} {count}")).collect();
     println!(
-        "seed {seed} | Kafka {} | {} | {} s | {} events | {} faults: {} | {lost} lost | {wrong} wrong | {} silent | {}",
+        "seed {seed} | Kafka {} | {} | {} s | {} events | {} faults: {} | {lost} lost | {wrong} wrong | {} untrue | {}",
         version as u8,
         mode.setting(),
         start.elapsed().as_secs(),
         history.len(),
         faults.values().sum::<usize>(),
         kinds.join(", "),
-        scrapes.silent,
+        claims.untrue,
         if passed { "passed" } else { "FAILED" },
     );
     if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }

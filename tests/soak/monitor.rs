@@ -1,132 +1,98 @@
-//! The second oracle: while an acknowledged record is overdue, some instance's metrics must show
-//! lag or say that it is not ready.
+//! The soak's own record of what Kafka acknowledged and when, until it is applied.
 //!
-//! A record counts as applied once its inbox entry is there, so one that was skipped stays overdue.
+//! A record counts as applied once its inbox entry is there, so one that was skipped stays waiting.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
-use postgres::{Client, NoTls};
+use postgres::{Client, Error, NoTls};
 
 use crate::audit::inbox_key;
+use crate::brokers::PARTITIONS;
 use crate::support::events::{Event, Source};
 use crate::support::postgres::Database;
 
-pub const OVERDUE: Duration = Duration::from_secs(20);
-
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const SCRAPE_INTERVAL: Duration = Duration::from_millis(500);
-const SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Default)]
-pub struct Monitor(Arc<Mutex<State>>);
+pub struct Monitor(Arc<Mutex<VecDeque<Acknowledged>>>);
 
-#[derive(Default)]
-struct State {
-    unapplied: VecDeque<Acknowledged>,
-    scrapes: Scrapes,
-}
-
-/// Counts of the times that all instances were scraped with a record overdue.
-#[derive(Clone, Copy, Default)]
-pub struct Scrapes {
-    pub overdue: usize,
-    pub silent: usize,
-}
-
+/// Records of one partition, and a time by which Kafka had acknowledged them.
 #[derive(Clone)]
-struct Acknowledged {
-    at: Instant,
-    source: Source,
-    inbox_keys: Vec<String>,
+pub struct Acknowledged {
+    pub at: SystemTime,
+    pub source: Source,
+    pub partition: usize,
+    inbox_keys: Arc<Vec<String>>,
 }
 
 impl Monitor {
-    pub fn start(database: &Database, addresses: Arc<Mutex<Vec<String>>>) -> Monitor {
+    pub fn start(database: &Database) -> Monitor {
         let monitor = Monitor::default();
-        let (watcher, url) = (monitor.clone(), database.url.clone());
-        thread::spawn(move || {
-            loop {
-                // Nothing can be told while PostgreSQL is down.
-                _ = Client::connect(&url, NoTls)
-                    .and_then(|client| watcher.watch(client, &addresses));
-                thread::sleep(POLL_INTERVAL);
+        let watcher = monitor.clone();
+        poll(database, move |client| {
+            let oldest = watcher.0.lock().unwrap().front().cloned();
+            match oldest {
+                Some(oldest) if oldest.is_applied(client)? => {
+                    _ = watcher.0.lock().unwrap().pop_front()
+                }
+                _ => thread::sleep(POLL_INTERVAL),
             }
+            Ok(())
         });
         monitor
     }
 
-    /// Call it once Kafka has acknowledged the events.
+    /// Call it once Kafka has acknowledged the events, which librdkafka spreads by their keys' CRC-32.
     pub fn expect(&self, events: &[Event]) {
-        for source in Source::BOTH {
-            let events = events.iter().filter(|event| event.source == source);
-            let inbox_keys = events.filter_map(inbox_key).collect();
-            let acknowledged = Acknowledged { at: Instant::now(), source, inbox_keys };
-            self.0.lock().unwrap().unapplied.push_back(acknowledged);
+        self.expect_in(events, |event| {
+            let mut crc = flate2::Crc::new();
+            crc.update(event.key().as_bytes());
+            crc.sum() as usize % PARTITIONS
+        });
+    }
+
+    pub fn expect_in(&self, events: &[Event], partition_of: impl Fn(&Event) -> usize) {
+        let (at, mut keys) = (SystemTime::now(), HashMap::<_, Vec<_>>::new());
+        for event in events {
+            keys.entry((event.source, partition_of(event))).or_default().extend(inbox_key(event));
         }
+        for ((source, partition), keys) in keys {
+            let acknowledged = Acknowledged { at, source, partition, inbox_keys: keys.into() };
+            self.0.lock().unwrap().push_back(acknowledged);
+        }
+    }
+
+    /// Some of them may have been applied by now.
+    pub fn unapplied(&self) -> Vec<Acknowledged> {
+        self.0.lock().unwrap().iter().cloned().collect()
     }
 
     pub fn is_all_applied(&self) -> bool {
-        self.0.lock().unwrap().unapplied.is_empty()
-    }
-
-    pub fn scrapes(&self) -> Scrapes {
-        self.0.lock().unwrap().scrapes
-    }
-
-    fn watch(
-        &self,
-        mut client: Client,
-        addresses: &Mutex<Vec<String>>,
-    ) -> Result<(), postgres::Error> {
-        let mut was_silent = false;
-        loop {
-            let oldest = self.0.lock().unwrap().unapplied.front().cloned();
-            match oldest {
-                Some(oldest) if oldest.is_applied(&mut client)? => {
-                    self.0.lock().unwrap().unapplied.pop_front();
-                    was_silent = false;
-                }
-                Some(oldest) if oldest.at.elapsed() > OVERDUE => {
-                    let addresses = addresses.lock().unwrap().clone();
-                    let is_shown =
-                        addresses.iter().any(|address| shows_trouble(address, oldest.source));
-                    let is_silent = !is_shown && !oldest.is_applied(&mut client)?;
-                    let mut state = self.0.lock().unwrap();
-                    state.scrapes.overdue += 1;
-                    // Twice running, since a partition may change owner between two instances' replies.
-                    state.scrapes.silent += usize::from(is_silent && was_silent);
-                    drop(state);
-                    was_silent = is_silent;
-                    thread::sleep(SCRAPE_INTERVAL);
-                }
-                _ => thread::sleep(POLL_INTERVAL),
-            }
-        }
+        self.0.lock().unwrap().is_empty()
     }
 }
 
 impl Acknowledged {
-    fn is_applied(&self, client: &mut Client) -> Result<bool, postgres::Error> {
+    pub fn is_applied(&self, client: &mut Client) -> Result<bool, Error> {
         // OFFSET 0 keeps it a look-up by key, whatever the table's statistics say.
         let query = "SELECT NOT EXISTS (SELECT FROM unnest($1::text[]) wanted WHERE NOT EXISTS
             (SELECT FROM wallet.identity_sync_inbox WHERE key = wanted OFFSET 0))";
-        Ok(client.query_one(query, &[&self.inbox_keys])?.get(0))
+        Ok(client.query_one(query, &[&*self.inbox_keys])?.get(0))
     }
 }
 
-/// An instance that does not answer shows nothing.
-fn shows_trouble(address: &str, source: Source) -> bool {
-    let request = ureq::get(format!("http://{address}/metrics")).config().proxy(None);
-    let response = request.timeout_global(Some(SCRAPE_TIMEOUT)).build().call();
-    let Ok(metrics) = response.and_then(|mut it| it.body_mut().read_to_string()) else {
-        return false;
-    };
-    let lag = format!("wallet_identity_sync_lag_seconds{{source=\"{}\"}} ", source.label());
-    metrics.lines().any(|line| {
-        line == "wallet_identity_sync_ready 0"
-            || line.strip_prefix(&lag).is_some_and(|value| value.parse::<f64>().unwrap() > 0.0)
-    })
+/// Repeats `step` for ever on a thread of its own. Nothing can be told while PostgreSQL is down.
+pub fn poll(database: &Database, step: impl Fn(&mut Client) -> Result<(), Error> + Send + 'static) {
+    let url = database.url.clone();
+    thread::spawn(move || {
+        loop {
+            if let Ok(mut client) = Client::connect(&url, NoTls) {
+                while step(&mut client).is_ok() {}
+            }
+            thread::sleep(POLL_INTERVAL);
+        }
+    });
 }

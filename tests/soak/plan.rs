@@ -7,7 +7,7 @@ use fastrand::Rng;
 /// The worker's timeouts, short so that a fault can outlast them.
 pub const TIMEOUT_SECONDS: u64 = 3;
 
-/// Every so many rounds, one fault comes alone and lasts long enough for silence to count.
+/// Every so many rounds, one fault comes alone and lasts long enough to show in every instance's lag.
 const LONG_ROUND_INTERVAL: usize = 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,11 +27,15 @@ pub enum PostgresFault {
     CommitReplyLost,
     /// A COMMIT hangs in the network, and is delivered when the fault ends.
     CommitDelayed,
+    /// Every commit waits for a synchronous standby that is not there.
+    SilentStandby,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TableFault {
     RowLocks,
+    /// Several sessions lock one row after another, each for a moment.
+    PassingLocks,
     SlowTrigger,
     RejectedRow,
 }
@@ -79,7 +83,7 @@ impl Round {
         }
         let round =
             if rng.u8(..4) == 0 { Round::past_the_timeouts(rng) } else { Round::brief(rng) };
-        let table = [(RowLocks, 30), (SlowTrigger, 30), (RejectedRow, 30)];
+        let table = [(RowLocks, 22), (PassingLocks, 22), (SlowTrigger, 23), (RejectedRow, 23)];
         let producer = [(CommittedTransaction, 10), (AbortedTransaction, 15), (MixedHeaders, 60)];
         Round { table: pick(rng, &table), producer: pick(rng, &producer), ..round }
     }
@@ -109,7 +113,12 @@ impl Round {
             instance: pick(rng, &[(InstanceFreeze, 70), (InstanceKill, 30)]),
             postgres: pick(
                 rng,
-                &[(PostgresFreeze, 35), (CommitDelayed, 35), (CommitReplyLost, 30)],
+                &[
+                    (PostgresFreeze, 25),
+                    (CommitDelayed, 25),
+                    (CommitReplyLost, 20),
+                    (SilentStandby, 30),
+                ],
             ),
             kafka: pick(rng, &kafka),
             duration: Duration::from_millis(TIMEOUT_SECONDS * 1000 + rng.u64(700..1700)),
@@ -117,16 +126,17 @@ impl Round {
         }
     }
 
-    /// No other fault makes an instance unready here, which would cover for a missing lag.
+    /// No other fault adds to the lag here, which would cover for a missing one.
     fn long(variant: usize, turn: usize) -> Round {
-        let duration = crate::monitor::OVERDUE + Duration::from_secs(4);
+        let duration = Duration::from_secs(24);
         let round = Round { duration, is_long: true, ..Round::default() };
         match turn % 4 {
-            0 | 2 => Round { kafka: Some(ReplicationCut), ..round },
+            0 => Round { kafka: Some(ReplicationCut), ..round },
             1 => Round {
                 producer: Some([CommittedTransaction, AbortedTransaction][variant]),
                 ..round
             },
+            2 => Round { postgres: Some(SilentStandby), ..round },
             _ => Round { table: Some([RowLocks, RejectedRow][variant]), ..round },
         }
     }

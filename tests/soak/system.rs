@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::brokers::{Brokers, PARTITIONS};
+use crate::claims::Claims;
 use crate::database::{Obstacle, Server};
 use crate::history::History;
 use crate::instances::Instances;
@@ -26,7 +27,8 @@ const MAX_CHUNKS: usize = 12;
 pub struct System<'a> {
     pub history: History,
     pub instances: Instances,
-    pub monitor: Monitor,
+    pub claims: Claims,
+    monitor: Monitor,
     world: &'a World<'a>,
     brokers: Brokers<'a>,
     server: Server,
@@ -52,15 +54,16 @@ impl<'a> System<'a> {
         let positions = "SELECT count(*) FROM wallet.identity_sync_positions";
         wait::until_eq(|| world.db.value::<i64>(positions) as usize, 2 * PARTITIONS);
 
-        let monitor = Monitor::start(&world.db, instances.addresses.clone());
+        let monitor = Monitor::start(&world.db);
+        let claims = Claims::start(&world.db, &monitor, &instances.addresses);
         let (history, brokers) = (History::new(rng.fork()), Brokers::new(world, rng.fork()));
         publish(world, &monitor, &history.events, "none");
-        System { history, instances, monitor, world, brokers, server, rng }
+        System { history, instances, claims, monitor, world, brokers, server, rng }
     }
 
     /// Returns the round without any fault that did not come about.
     pub fn play(&mut self, mut round: Round) -> Round {
-        let System { history, instances, monitor, world, brokers, server, rng } = self;
+        let System { history, instances, monitor, world, brokers, server, rng, .. } = self;
         let (world, monitor) = (*world, &*monitor);
         if round.is_long {
             instances.await_settled();
@@ -90,9 +93,10 @@ impl<'a> System<'a> {
             if is_long {
                 let is_over = || publisher.is_finished() && monitor.is_all_applied();
                 let hold = || _ = wait::within(duration, || is_over().then_some(()));
-                match round.kafka {
-                    Some(fault) => brokers.inject(fault, hold),
-                    None => hold(),
+                match (round.kafka, round.postgres) {
+                    (Some(fault), _) => brokers.inject(fault, hold),
+                    (None, Some(fault)) => _ = server.inject(fault, hold),
+                    (None, None) => hold(),
                 }
                 return true;
             }
@@ -121,13 +125,19 @@ impl<'a> System<'a> {
         round
     }
 
-    /// Returns false if the instances are stuck, or were silent about a record.
+    /// Returns false if the instances are stuck.
     pub fn await_applied(&self) -> bool {
-        let is_silent = || self.monitor.scrapes().silent > 0;
-        wait::within(wait::DEADLINE, || {
-            (self.monitor.is_all_applied() || is_silent()).then_some(())
-        });
-        self.monitor.is_all_applied() && !is_silent()
+        wait::within(wait::DEADLINE, || self.monitor.is_all_applied().then_some(())).is_some()
+    }
+
+    /// Whether the view comes to pass the present. One that always said null would never be untrue.
+    pub fn becomes_fresh(&self) -> bool {
+        let now: String = self.world.db.value("SELECT now()::text");
+        let fresh = format!(
+            "SELECT count(*) FROM wallet.identity_sync_freshness WHERE fresh_as_of > '{now}'"
+        );
+        wait::within(wait::DEADLINE, || (self.world.db.value::<i64>(&fresh) == 2).then_some(()))
+            .is_some()
     }
 }
 

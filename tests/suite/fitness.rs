@@ -10,7 +10,8 @@ use crate::support::postgres::{Database, Postgres};
 use crate::support::worker::{App, migrated};
 
 const TABLE: &str = "wallet.user_display_replicas";
-const INDEX: &str = "ix_user_display_replicas_named";
+const INDEX: &str = "ix_user_display_replicas_company";
+const NAMES_INDEX: &str = "ix_user_display_replicas_named";
 
 #[test]
 fn each_fault_is_named_and_its_remedy_can_be_pasted() {
@@ -63,8 +64,7 @@ fn a_wider_table_passes_in_silence() {
              ADD UNIQUE (id, user_id), ADD dropped integer NOT NULL;
          ALTER TABLE {TABLE} DROP dropped,
              ADD size integer NOT NULL GENERATED ALWAYS AS (length(display_name)) STORED;
-         CREATE INDEX ON {TABLE} (display_name);
-         CREATE TABLE wallet.accounts (owner uuid REFERENCES {TABLE})"
+         CREATE INDEX ON {TABLE} (display_name)"
     ));
     assert_eq!(app.exec(&["migrate"]).succeeded().stderr, "");
     assert_eq!(check_schema(&app), [("ok".into(), "up to date".into())]);
@@ -110,6 +110,27 @@ fn what_the_wallet_added_is_a_warning() {
 }
 
 #[test]
+fn a_foreign_key_of_the_wallet_is_a_warning_whose_remedy_lets_its_insert_through() {
+    let (app, db) = migrated();
+    db.execute(&format!(
+        r#"CREATE TABLE "Accounts" (
+               holder uuid CONSTRAINT "FK_holder" REFERENCES {TABLE},
+               agency uuid REFERENCES wallet.identity_sync_companies) PARTITION BY HASH (holder);
+           CREATE TABLE part PARTITION OF "Accounts" FOR VALUES WITH (MODULUS 1, REMAINDER 0)"#
+    ));
+    let insert = r#"INSERT INTO "Accounts" VALUES (gen_random_uuid(), gen_random_uuid())"#;
+    let mut warnings = check_schema(&app);
+    warnings.retain(|(status, _)| status != "ok");
+    assert_eq!(warnings.len(), 2, "{warnings:#?}");
+    for (status, detail) in warnings {
+        assert!(status == "warn" && detail.starts_with("foreign key"), "{status} {detail}");
+        assert!(db.connect().batch_execute(insert).is_err());
+        db.execute(remedy(&detail));
+    }
+    db.execute(insert);
+}
+
+#[test]
 fn an_invalid_index_stops_writers_until_it_is_rebuilt() {
     let (app, db) = migrated();
     app.apply(&users(1..4));
@@ -129,8 +150,7 @@ fn an_invalid_index_stops_writers_until_it_is_rebuilt() {
 fn a_missing_index_is_a_fault_that_migrate_mends() {
     let (app, db) = migrated();
     let sound = relations(&db);
-    for index in ["ix_user_display_replicas_company", INDEX, "ix_identity_sync_inbox_processed_at"]
-    {
+    for index in [INDEX, "ix_identity_sync_inbox_processed_at"] {
         db.execute(&format!("DROP INDEX wallet.{index}"));
         db.execute(remedy(&only_fault(&app, &format!("{index} is missing"))));
         assert_eq!(relations(&db), sound);
@@ -154,6 +174,40 @@ fn an_index_of_that_name_on_another_table_does_not_count() {
     assert!(app.exec(&["migrate"]).succeeded().stdout.contains(&format!("Built {INDEX}")));
 }
 
+#[test]
+fn a_new_table_is_tuned_and_an_existing_one_is_left_to_the_advice_of_check() {
+    let tuning = format!(
+        "SELECT concat(to_regclass('wallet.{NAMES_INDEX}'), reloptions) FROM pg_class
+         WHERE oid = '{TABLE}'::regclass"
+    );
+    let (app, db) = migrated();
+    assert_eq!(db.value::<String>(&tuning), "{fillfactor=90}");
+    assert_eq!(check_lines(&app, "speed"), []);
+
+    let of_the_wallet = include_str!("../../sql/0001_replica.sql").split(';').next().unwrap();
+    for (existing, kept, speedups) in [
+        (include_str!("../released/data/database.sql"), &*format!("wallet.{NAMES_INDEX}"), 2),
+        (&format!("CREATE SCHEMA wallet; {of_the_wallet}"), "", 1),
+    ] {
+        let db = Postgres::shared().database();
+        db.execute(existing);
+        let app = App::on(&db);
+        assert_eq!(app.exec(&["migrate"]).succeeded().stderr, "");
+        assert_eq!(db.value::<String>(&tuning), kept);
+
+        let advice = check_lines(&app, "speed");
+        assert_eq!(advice.len(), speedups, "{advice:?}");
+        let for_people = app.set("kafka-brokers", &*BROKER).exec(&["check"]).stdout;
+        for (status, detail) in advice {
+            assert!(status == "ok" && for_people.contains(&detail), "{status} {for_people}");
+            db.execute(remedy(&detail));
+        }
+        app.exec(&["migrate"]).succeeded();
+        assert_eq!(db.value::<String>(&tuning), "{fillfactor=90}");
+        assert_eq!(check_lines(&app, "speed"), []);
+    }
+}
+
 /// Leaves the index invalid, by a concurrent build that times out behind an open transaction.
 fn interrupt_build(db: &Database) {
     let definition: String =
@@ -166,17 +220,22 @@ fn interrupt_build(db: &Database) {
     writer.batch_execute("COMMIT").unwrap();
 }
 
-/// The status and detail of each line that `check` prints about the schema.
+/// It hangs up on every client, so that the checks of Kafka fail at once.
+static BROKER: LazyLock<String> = LazyLock::new(|| {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    thread::spawn(move || listener.incoming().for_each(drop));
+    address
+});
+
 fn check_schema(app: &App) -> Vec<(String, String)> {
-    /// It hangs up on every client, so that the checks of Kafka fail at once.
-    static BROKER: LazyLock<String> = LazyLock::new(|| {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap().to_string();
-        thread::spawn(move || listener.incoming().for_each(drop));
-        address
-    });
+    check_lines(app, "schema")
+}
+
+/// The status and detail of each line that `check` prints under this name.
+fn check_lines(app: &App, name: &str) -> Vec<(String, String)> {
     let report = app.set("kafka-brokers", &*BROKER).exec(&["check", "--json"]).json();
-    let lines = report["checks"].as_array().unwrap().iter().filter(|line| line["name"] == "schema");
+    let lines = report["checks"].as_array().unwrap().iter().filter(|line| line["name"] == name);
     let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
     lines.map(|line| (text(&line["status"]), text(&line["detail"]))).collect()
 }

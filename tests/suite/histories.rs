@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use fastrand::Rng;
 
-use crate::support::events::{Event, Id, Source, company, invalid, other, tombstone, user};
+use crate::support::events::{Event, Id, Source, company, guid, invalid, other, tombstone, user};
 use crate::support::model::{CompanyNames, Model};
+use crate::support::postgres::Database;
 use crate::support::worker::migrated;
 
 #[test]
@@ -17,6 +18,29 @@ fn any_history_in_any_batches_matches_the_model_with_siblings() {
 #[test]
 fn any_history_in_any_batches_matches_the_model_with_remember() {
     check(CompanyNames::Remember, 100..125);
+}
+
+#[test]
+fn so_does_one_with_damaged_rows_forgotten_names_and_changes_of_mode() {
+    check_with(CompanyNames::Siblings, 200..220, |rng, model, db| {
+        model.mode = rng.choice([CompanyNames::Siblings, CompanyNames::Remember]).unwrap();
+        for _ in 0..2 {
+            let (agent, version) = (rng.u128(1..=8), rng.choice([1, 20, 99]).unwrap());
+            model.damage(agent, version, &format!("Мусор {agent}"));
+            db.execute(&format!(
+                "UPDATE wallet.user_display_replicas
+                 SET company_name = 'Мусор {agent}', identity_company_version = {version}
+                 WHERE user_id = '{}' AND company_id IS NOT NULL",
+                guid(agent)
+            ));
+        }
+        let forgotten = rng.u128(101..=106);
+        model.forget(forgotten);
+        let id = guid(forgotten);
+        db.execute(&format!(
+            "DELETE FROM wallet.identity_sync_companies WHERE company_id = '{id}'"
+        ));
+    });
 }
 
 /// After a long run of new keys the writer stops looking for old ones.
@@ -71,6 +95,11 @@ mod slow {
 }
 
 fn check(mode: CompanyNames, seeds: Range<u64>) {
+    check_with(mode, seeds, |_, _, _| {});
+}
+
+/// `meddle` comes between the runs of `apply`.
+fn check_with(mode: CompanyNames, seeds: Range<u64>, meddle: fn(&mut Rng, &mut Model, &Database)) {
     let (app, db) = migrated();
     let mut outcomes_met = BTreeSet::new();
     for seed in seeds {
@@ -83,8 +112,9 @@ fn check(mode: CompanyNames, seeds: Range<u64>) {
         let mut model = Model::new(mode);
         // Each piece is one run of `apply`, with a batch size of its own.
         for piece in history.chunk_by(|_, _| rng.usize(..50) != 0).collect::<Vec<_>>() {
+            meddle(&mut rng, &mut model, &db);
             let batch_size = rng.choice([1, 2, 3, 7, 20, 1000]).unwrap();
-            let app = app.set("company-names", mode.setting()).set("batch-size", batch_size);
+            let app = app.set("company-names", model.mode.setting()).set("batch-size", batch_size);
             let expected: Vec<_> = piece.iter().map(|event| model.apply(event)).collect();
             let context = format!("seed {seed}, batches of {batch_size}");
             assert_eq!(app.apply(piece), expected, "{context}: {piece:?}");

@@ -55,7 +55,7 @@ fn remembering_names_needs_no_writers_lock_and_keeps_what_a_worker_has_just_stor
 
 #[test]
 fn it_gives_up_with_the_blockers_pid_and_the_next_run_finishes() {
-    for indexes in [0, 2] {
+    for indexes in [0, 1] {
         let db = filled(Postgres::shared(), indexes);
         let (mut wallet, pid) = open_transaction(&db, &touch(1));
         let failed = App::on(&db).set("database-timeout", 2).exec(&["migrate"]);
@@ -99,7 +99,7 @@ fn migrates_started_together_do_each_step_once_also_behind_pgbouncer() {
             runs.map(|run| run.join().unwrap().stdout).concat()
         });
         let counts = ["Built", "Dropped", "Applied 0001"].map(|word| stdout.matches(word).count());
-        assert_eq!(counts, [2, 0, 1], "{stdout}");
+        assert_eq!(counts, [1, 0, 1], "{stdout}");
         assert_eq!(relations(&db), relations(&migrated().1));
     }
 }
@@ -146,10 +146,12 @@ fn gives_way(db: &Database, held: &str, write: &str, step: &str) {
     await_notice(&mut migrate, &[step, &pid]);
     blocker.batch_execute("COMMIT").unwrap();
     assert!(migrate.wait().unwrap().success());
+    // An earlier release's index stays where it is.
+    db.execute("DROP INDEX IF EXISTS wallet.ix_user_display_replicas_named");
     assert_eq!(relations(db), relations(&migrated().1));
 }
 
-/// The table as the wallet made and filled it, with the first `indexes` of our two.
+/// The table as the wallet made and filled it, with the spec's index if `indexes` is 1.
 fn filled(postgres: &Postgres, indexes: usize) -> Database {
     let db = postgres.database();
     let statements = include_str!("../../sql/0001_replica.sql").split_inclusive(';');

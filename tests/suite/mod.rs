@@ -2,6 +2,7 @@
 
 mod acceptance;
 mod backlog;
+mod company_names;
 mod dead_letters;
 mod decoding;
 mod fetching;
@@ -11,6 +12,7 @@ mod invariants;
 mod long_batches;
 mod migrations;
 mod migrations_in_use;
+mod name_members;
 mod observability;
 mod offsets;
 mod privacy;

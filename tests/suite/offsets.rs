@@ -70,6 +70,7 @@ fn without_a_stored_position_it_starts_at_the_earliest_whatever_the_group_has() 
 fn without_a_group_offset_it_resumes_at_the_stored_position() {
     let mut world = World::new(Version::V3);
     drain_and_stop(&world, &[user(1, 1), user(2, 1)]);
+    world.expire_lease();
     world.group += "-renamed";
     world.app = world.app.set("group", &world.group);
     assert_eq!(consumed_offsets(&drain_and_stop(&world, &[user(3, 1)])), [2]);

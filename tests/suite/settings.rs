@@ -1,7 +1,9 @@
 //! Settings, help, and what a newcomer is told when something is missing.
 
-use crate::support::daemon::free_port;
-use crate::support::events::user;
+use serde_json::json;
+
+use crate::support::daemon::{Scratch, free_port};
+use crate::support::events::{Source, guid, raw, record_file, user};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
 use crate::support::worker::{App, migrated};
@@ -26,6 +28,81 @@ fn a_wrong_setting_gets_one_line_that_names_it() {
     ] {
         check_refused(&without_servers().set(setting, value), setting);
     }
+}
+
+/// What env files and editors leave around a value.
+const WRAPPINGS: [(&str, &str); 5] =
+    [("", "\r"), (" ", " "), ("\"", "\""), ("'", "'\r"), ("\u{feff}“", "”\u{a0}")];
+
+#[test]
+fn every_setting_is_read_alike_with_a_cr_spaces_or_quotes_around_it() {
+    let help = App::new().exec(&["run", "--help"]).succeeded().stdout;
+    let files = Scratch::create();
+    let mut clean = vec![
+        ("WALLET_SYNC_DATABASE_URL_FILE", files.write("url", format!("postgres://{}", nowhere()))),
+        ("WALLET_SYNC_DATABASE_PASSWORD_FILE", files.write("password", "x")),
+        ("WALLET_SYNC_KAFKA_BROKERS", format!("{0},{0}", nowhere())),
+        ("WALLET_SYNC_KAFKA_TLS", "false".into()),
+        ("WALLET_SYNC_KAFKA_SASL_MECHANISM", "plain".into()),
+        ("WALLET_SYNC_KAFKA_SASL_USERNAME", "wallet".into()),
+        ("WALLET_SYNC_KAFKA_SASL_PASSWORD_FILE", files.write("kafka", "x")),
+    ];
+    let defaults = help.split("[env: ").skip(1).filter_map(|entry| {
+        let (_, default) = entry.split("\n      --").next()?.split_once("[default: ")?;
+        Some((entry.split(']').next()?, default.split(']').next()?.to_owned()))
+    });
+    clean.extend(defaults);
+    assert!(clean.len() > 20, "{clean:?}");
+    let check = |(before, after)| {
+        let set =
+            |app: App, (name, value): &(&str, _)| app.env(name, format!("{before}{value}{after}"));
+        let finished = clean.iter().fold(App::new(), set).exec(&["check"]);
+        (finished.code, finished.stdout, finished.stderr)
+    };
+    let expected = check(("", ""));
+    assert_eq!((expected.0, &*expected.2), (Some(1), ""));
+    for wrapping in WRAPPINGS {
+        assert_eq!(check(wrapping), expected, "{wrapping:?}");
+    }
+}
+
+#[test]
+fn a_type_list_and_a_headers_name_match_in_any_wrapping() {
+    let body = |kind| json!({"Kind": kind, "UserId": guid(1), "Name": null, "Version": 1});
+    let events = ["Saved", "Moved", "Blocked"].map(|it| raw(Source::User, 1, body(it).to_string()));
+    for (before, after) in WRAPPINGS {
+        let app = App::new()
+            .set("user-upsert-types", format!("{before}Saved, Moved{after}"))
+            .set("event-type-name", format!("{before}Kind{after}"));
+        let lines = app.feed(&["decode", "-"], record_file(&events)).succeeded().json_lines();
+        let outcomes = Vec::from_iter(lines.iter().map(|line| &line["outcome"]));
+        assert_eq!(outcomes, ["user", "user", "ignored"], "{before}{after}");
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_group_in_quotes_is_the_same_group() {
+    let world = World::new(Version::V3);
+    let checked = world.app.set("group", format!("\"{}\"\r", world.group)).exec(&["check"]);
+    assert!(checked.stdout.contains(&format!(" {} can be joined", world.group)), "{checked:?}");
+}
+
+#[test]
+fn a_value_that_cannot_be_tidied_is_shown_as_it_was_read() {
+    for (setting, value, shown) in [
+        ("dlq-original", "omit # no names", r#"read "omit # no names""#),
+        ("batch-size", "4\u{a0}000", r#"read "4\u{a0}000""#),
+        ("group", "wallet # ours", r#"read "wallet # ours""#),
+        ("user-upsert-types", "Saved;Moved", r#"read "Saved;Moved""#),
+        ("company-upsert-types", r#"["Saved"]"#, r#"read "[\"Saved\"]""#),
+        ("database-password-file", "/etc/no such", r#"file "/etc/no such""#),
+        ("kafka-ca-file", "/etc/no/ca.pem", r#"file "/etc/no/ca.pem""#),
+    ] {
+        without_servers().set(setting, value).exec(&["run"]).assert_one_error_line(&[shown]);
+    }
+    let misplaced = without_servers().set("database-password-file", "/s3/cret").exec(&["run"]);
+    assert!(misplaced.code == Some(2) && !misplaced.stderr.contains("s3"), "{misplaced:?}");
 }
 
 #[test]

@@ -11,6 +11,9 @@ use super::process;
 const KEY_END: &str = "\x1f";
 const RECORD_END: &str = "\x1e";
 
+/// Options with which a producer outlasts the loss of a broker, and a retry writes no record twice.
+pub const IDEMPOTENT: [&str; 3] = ["-E", "-X", "enable.idempotence=true"];
+
 #[derive(Clone)]
 pub struct Kcat {
     args: Vec<String>,

@@ -11,6 +11,7 @@ pub mod kafka;
 pub mod kcat;
 pub mod model;
 pub mod pgbouncer;
+pub mod pgpool;
 pub mod postgres;
 pub mod process;
 pub mod proxy;

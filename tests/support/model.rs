@@ -21,7 +21,7 @@ impl CompanyNames {
 }
 
 pub struct Model {
-    mode: CompanyNames,
+    pub mode: CompanyNames,
     rows: BTreeMap<Id, Row>,
     /// The users of each company, so that a large history does not read every row for each event.
     members: HashMap<Id, HashSet<Id>>,
@@ -29,7 +29,7 @@ pub struct Model {
     newest_names: HashMap<Id, CompanyName>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct CompanyName {
     version: i64,
     name: String,
@@ -67,6 +67,18 @@ impl Model {
         }
     }
 
+    /// Gives an agent's row a company name behind the worker's back.
+    pub fn damage(&mut self, user: Id, version: i64, name: &str) {
+        if let Some(row) = self.rows.get_mut(&user).filter(|row| row.company.is_some()) {
+            (row.company_version, row.company_name) = (Some(version), Some(name.into()));
+        }
+    }
+
+    /// Deletes a remembered name behind the worker's back.
+    pub fn forget(&mut self, company: Id) {
+        self.newest_names.remove(&company);
+    }
+
     fn user(&mut self, user: Id, version: i64, name: &str, company: Option<Id>) -> &'static str {
         let mut row = self.rows.get(&user).cloned().unwrap_or(Row { user, ..Row::default() });
         if Some(version) <= row.user_version {
@@ -88,22 +100,28 @@ impl Model {
         "upserted"
     }
 
-    fn name_for_a_joiner(&self, company: Id) -> Option<CompanyName> {
+    fn names_on_rows(&self, company: Id) -> impl Iterator<Item = CompanyName> {
         let on_row = |user| {
             let row: &Row = &self.rows[user];
             Some(CompanyName { version: row.company_version?, name: row.company_name.clone()? })
         };
-        let siblings = self.members.get(&company).into_iter().flatten().filter_map(on_row);
-        let remembered =
-            self.newest_names.get(&company).filter(|_| self.mode == CompanyNames::Remember);
-        siblings.chain(remembered.cloned()).max_by_key(|known| known.version)
+        self.members.get(&company).into_iter().flatten().filter_map(on_row)
+    }
+
+    fn name_for_a_joiner(&self, company: Id) -> Option<CompanyName> {
+        let remembered = self.newest_names.get(&company);
+        let carried = self.names_on_rows(company).find(|name| Some(name) == remembered);
+        let sibling = carried.or_else(|| self.names_on_rows(company).max());
+        let remembered = remembered.filter(|_| self.mode == CompanyNames::Remember);
+        sibling.into_iter().chain(remembered.cloned()).max_by_key(|known| known.version)
     }
 
     fn company(&mut self, company: Id, version: i64, name: &str) -> &'static str {
-        if self.newest_names.get(&company).is_none_or(|newest| version > newest.version) {
-            self.newest_names.insert(company, CompanyName { version, name: name.into() });
-        }
-        let newest = self.newest_names[&company].clone();
+        let known =
+            self.newest_names.remove(&company).or_else(|| self.names_on_rows(company).max());
+        let newest = known.filter(|known| known.version >= version);
+        let newest = newest.unwrap_or(CompanyName { version, name: name.into() });
+        self.newest_names.insert(company, newest.clone());
         let agents = self.members_of(company).clone();
         let mut outcome = if agents.is_empty() { "no_rows" } else { "stale" };
         for agent in agents {

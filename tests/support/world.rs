@@ -80,6 +80,11 @@ impl<'a> World<'a> {
         worker
     }
 
+    /// Spares a worker of another group or cluster its minute of waiting.
+    pub fn expire_lease(&self) {
+        self.db.execute("UPDATE wallet.identity_sync_lease SET renewed_at = NULL");
+    }
+
     pub fn topic(&self, source: Source) -> &str {
         match source {
             Source::User => &self.users,

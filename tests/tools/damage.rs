@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use serde_json::Value;
 
-use crate::support::events::{Event, Id, Source, company, guid, invalid, other, tombstone, user};
+use crate::support::events::{
+    Body, Event, Id, Source, company, guid, invalid, other, tombstone, user,
+};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
 use crate::support::world::World;
@@ -143,11 +145,11 @@ fn sound_world(rng: &mut Rng, mode: &str, expires: bool) -> World<'static> {
 
     world.publish(&minutes_ago(60, [companies, old].concat()));
     let ends = Source::BOTH.map(|source| world.kafka.end_offsets(world.topic(source)));
+    // A redelivery that outlives its key's newer records makes a sound row `ahead`.
+    let mut old_noise = [company_noise, old_noise].concat();
+    old_noise.retain(|it| !expires || matches!(it.body, Body::Tombstone | Body::Other(_)));
     // A redelivery keeps its event's time.
-    let rest = [
-        minutes_ago(60, [company_noise, old_noise].concat()),
-        minutes_ago(30, [new, new_noise].concat()),
-    ];
+    let rest = [minutes_ago(60, old_noise), minutes_ago(30, [new, new_noise].concat())];
     consume(&world, &rest.concat());
     for (source, ends) in Source::BOTH.into_iter().zip(ends).filter(|_| expires) {
         for (partition, end) in ends.into_iter().enumerate() {

@@ -66,7 +66,8 @@ fn the_next_step_mends_each_finding() {
     corrupt(&world, 3, "identity_user_version = 99");
     mends(3, "ahead");
 
-    consume(&world, &[user(3, 1).named(""), company(7, 1, "Юг"), company(8, 1, "Запад")]);
+    let restored = vec![user(3, 1).named(""), company(7, 1, "Юг"), company(8, 1, "Запад")];
+    consume(&world, &minutes_ago(0, restored));
     mends(3, "regressed");
     mends(1, "regressed");
     consume(&world, &[user(4, 1).agency(8)]);
@@ -85,7 +86,7 @@ fn an_unknown_id_is_told_from_one_whose_records_were_ignored_or_invalid() {
     };
     assert_eq!(verdict(5), json!(["user", "ignored", 1]));
     assert_eq!(verdict(6), json!([null, "unknown", 0]));
-    assert_eq!(verdict(7), json!(["company", "ok", 3]));
+    assert_eq!(verdict(7), json!(["company", "dead_lettered", 3]));
     for id in [2, 7] {
         let cause = explain(&world, id)["cause"].to_string();
         assert!(cause.contains("company's newest record is invalid"), "{cause}");

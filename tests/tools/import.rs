@@ -99,7 +99,9 @@ fn spaces_after_the_separators_are_not_taken_into_a_companys_name() {
     let file =
         format!("id, name, version\n{padded}, Север, 1\n{spaced}, Юг,1\n{quoted}, \"Юг\", 1\n");
     let finished = app.feed(&["import", "--companies", "-"], file);
-    finished.assert_one_error_line(&["line 4", "a space comes before a quoted field"]);
+    let [odd, bad] = Vec::from_iter(finished.stderr.lines())[..] else { panic!("{finished:?}") };
+    assert!(odd.contains("line 3: warning: this is the first name with a space at its edge"));
+    assert!(bad.contains("line 4: a space comes before a quoted field"));
     let names = "SELECT name FROM wallet.identity_sync_companies ORDER BY company_id";
     assert_eq!(db.column::<String>(names), ["Север", " Юг"]);
 }
@@ -139,7 +141,7 @@ fn a_file_that_cannot_be_a_dump_is_refused_before_anything_is_written() {
         (users().replace("version", "version,Version"), "two columns for version"),
         (users().replace('\n', "\r"), "CR alone"),
         (HEADER.to_owned(), "a header and no rows"),
-        (String::new(), "no header row"),
+        (String::new(), "it is empty"),
         (format!("{HEADER}\n\"{}", "x".repeat(9 << 20)), "line 2: the row is longer than 8 MiB"),
     ] {
         let refused = import(&app, file, &[]);

@@ -1,13 +1,18 @@
 //! The operator's tools, run against real servers beside a real worker.
 
 pub mod apply;
+mod as_of;
 mod check;
+mod closed_loop;
 mod cut_over;
 mod damage;
 mod dead_letters;
+mod dumps;
+mod erasures;
 mod explain;
 pub mod import;
 mod live_traffic;
+mod notes;
 mod output;
 mod regressions;
 mod rejected;
@@ -22,9 +27,11 @@ use std::sync::LazyLock;
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
-use crate::support::events::{Event, Id, company, guid, user};
+use crate::support::events::{Body, Event, Id, Source, company, guid, user};
 use crate::support::kafka::Version;
 use crate::support::process::Finished;
+use crate::support::wait;
+use crate::support::worker::App;
 use crate::support::world::World;
 
 const REPLICA: &str = "wallet.user_display_replicas";
@@ -63,6 +70,44 @@ fn consume(world: &World, events: &[Event]) {
     let mut worker = world.app.spawn();
     world.await_drained();
     worker.stop();
+}
+
+/// Consumes both topics again from their start, with the inbox pruned.
+fn replay(world: &World) {
+    let positions =
+        "SELECT next_offset FROM wallet.identity_sync_positions ORDER BY topic, partition";
+    let ends = world.db.column::<i64>(positions);
+    world.db.execute(
+        "UPDATE wallet.identity_sync_positions SET next_offset = 0;
+         DELETE FROM wallet.identity_sync_inbox",
+    );
+    let mut worker = world.app.spawn();
+    wait::until_eq(|| world.db.column::<i64>(positions), ends);
+    worker.stop();
+}
+
+/// A dump that holds these snapshots, which are all users or all companies.
+fn csv(events: &[Event]) -> String {
+    let header = match events[0].source {
+        Source::User => "user_id,last_name,first_name,middle_name,company_id,version\n",
+        Source::Company => "company_id,name,version\n",
+    };
+    let line = |event: &Event| match &event.body {
+        Body::User { version, name, company } => {
+            let company = company.map(guid).unwrap_or_default();
+            format!("{},{name},,,{company},{version}\n", event.key())
+        }
+        Body::Company { version, name } => format!("{},{name},{version}\n", event.key()),
+        other => panic!("{other:?} is no snapshot"),
+    };
+    header.to_owned() + &String::from_iter(events.iter().map(line))
+}
+
+/// Imports a dump that began just now.
+#[track_caller]
+fn import_now(app: &App, flag: &str, events: &[Event]) {
+    let as_of = Utc::now().to_rfc3339();
+    app.feed(&["import", "--as-of", &as_of, flag, "-"], csv(events)).succeeded();
 }
 
 /// Changes a user's row behind the worker's back.

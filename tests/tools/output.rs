@@ -54,7 +54,8 @@ fn no_tool_prints_a_name_a_contact_or_a_password() {
 fn a_tables_cells_line_up_under_its_headings() {
     let world = synced(&Vec::from_iter((1..=1000).map(|id| user(id, 1))));
     let table = world.app.exec(&["status"]).succeeded().stdout;
-    let lines: Vec<_> = table.lines().take(3).collect();
+    let lines: Vec<_> =
+        table.lines().skip_while(|line| !line.starts_with("TOPIC")).take(3).collect();
     let [heading, users, companies] = lines[..] else { panic!("{table}") };
     let position = heading.to_lowercase().find("position").expect(&table);
     let under_position = |line: &str| line[position..][.."position".len()].trim().to_owned();
@@ -68,7 +69,10 @@ fn a_column_that_the_first_row_lacks_still_has_its_heading() {
     let renames = Vec::from_iter((3..23).map(|version| company(7, version, "Юг")));
     let _open = Transaction::begin(world.kafka, &world.companies, &renames);
     let table = world.app.exec(&["status"]).succeeded().stdout;
-    assert!(table.lines().next().unwrap().ends_with("CAUSE"), "{table}");
+    assert!(
+        table.lines().any(|line| line.starts_with("TOPIC") && line.ends_with("CAUSE")),
+        "{table}"
+    );
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn frozen_history() -> Vec<Event> {
     let first = vec![company(7, 1, "Север"), user(1, 1), user(2, 1).agency(7), user(3, 1)];
     let absurd = vec![company(7, ABSURD, "Старое"), user(1, ABSURD).named("Иванова Анна")];
     let last = vec![company(7, 3, "Новое"), user(1, 3).named("")];
-    let timed = [minutes_ago(30, first), minutes_ago(20, absurd), last];
+    let timed = [minutes_ago(30, first), minutes_ago(20, absurd), minutes_ago(0, last)];
     // Without message ids, so that the inbox cannot be what protects a replay.
     timed.concat().into_iter().map(Event::without_message_id).collect()
 }
@@ -92,23 +92,20 @@ fn a_plain_resync_never_writes_a_withdrawn_name_back() {
 #[ignore = "needs Kafka: run scripts/test"]
 fn one_key_can_be_settled_alone_even_when_its_absurd_record_has_expired() {
     let world = synced(&frozen_history());
-    world.db.execute(&format!(
-        "UPDATE {REPLICA} SET updated_at = now() - interval '20 min';
-         UPDATE wallet.identity_sync_companies SET updated_at = now() - interval '20 min'"
-    ));
     world.kafka.delete_records(&world.users, 0, 4);
     world.kafka.delete_records(&world.companies, 0, 2);
-    assert_eq!(tool(&world, &["verify"]).json()["regressed"], 2);
+    // The worker met them in a backlog and noted nothing, and the topic no longer shows the cause.
+    assert_eq!(tool(&world, &["verify"]).json()["ahead"], 2);
 
     tool(&world, &["resync", "--accept-latest", "--user", &guid(1)]).succeeded();
     assert_eq!(world.db.row(1), Some(row(1, 3, "")));
-    assert_eq!(tool(&world, &["verify"]).json()["regressed"], 1);
+    assert_eq!(tool(&world, &["verify"]).json()["ahead"], 1);
     tool(&world, &["resync", "--accept-latest", "--company", &guid(7)]).succeeded();
     assert_eq!(counts(&tool(&world, &["verify"])), json!({"users": 3, "ok": 1, "not_covered": 2}));
 
-    let sound = tool(&world, &["resync", "--accept-latest", "--user", &guid(1)]);
-    assert_eq!(sound.code, Some(1));
-    sound.assert_one_error_line(&["nothing to settle"]);
+    let without_records = tool(&world, &["resync", "--accept-latest", "--user", &guid(3)]);
+    assert_eq!(without_records.code, Some(1));
+    without_records.assert_one_error_line(&["nothing to settle"]);
 }
 
 #[test]
@@ -128,9 +125,10 @@ fn a_row_that_is_ahead_is_not_spread_and_is_settled_only_by_its_id() {
     let sound = world.db.rows();
     corrupt(&world, 1, "company_name = 'WRONG', identity_company_version = 99");
     corrupt(&world, 2, "company_name = 'Чужое', identity_user_version = 99");
-    let before = dump(&world, REPLICA);
+    let mut expected = world.db.rows();
+    expected[1].company_name = Some("Север".into());
     tool(&world, &["resync", "--accept-latest"]).succeeded();
-    assert_eq!(dump(&world, REPLICA), before);
+    assert_eq!(world.db.rows(), expected);
 
     tool(&world, &["resync", "--accept-latest", "--company", &guid(7)]).succeeded();
     tool(&world, &["resync", "--accept-latest", "--user", &guid(2)]).succeeded();

@@ -45,7 +45,7 @@ fn skip_passes_over_the_record_at_the_position_and_verify_then_shows_its_user() 
     forbid_the_name(&world.db);
     world.publish(&[user(2, 1).named("Тайнова"), user(3, 1)]);
     let skip = |topic: &str, partition, offset| tool(&world, &["skip", topic, partition, offset]);
-    skip(&world.users, "0", "2").assert_one_error_line(&["is at offset 1"]);
+    skip(&world.users, "0", "1").assert_one_error_line(&["has not failed"]);
     skip(&world.users, "5", "1").assert_one_error_line(&["no partition 5"]);
     skip(&world.companies, "0", "0").assert_one_error_line(&["no record at offset 0"]);
     assert_eq!(skip("orders", "0", "1").code, Some(2));

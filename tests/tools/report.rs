@@ -87,6 +87,30 @@ fn the_metrics_file_holds_the_result_or_says_that_there_is_none() {
     assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 1);
 }
 
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_verdict_comes_first_and_says_when_nothing_could_be_compared() {
+    let (world, scratch) = (synced(&history()), Scratch::create());
+    let path = scratch.write("verify.prom", "");
+    let verify = || {
+        let text = world.app.exec(&["verify", "--metrics-file", &path]).succeeded().stdout;
+        (text, fs::read_to_string(&path).unwrap())
+    };
+    let (text, samples) = verify();
+    assert!(text.starts_with("No drift: every user (3) was compared"), "{text}");
+    assert!(
+        !text.contains("regressed") && samples.contains("compared_rows 3\n"),
+        "{text}{samples}"
+    );
+
+    world.kafka.delete_records(&world.users, 0, 4);
+    let (text, samples) = verify();
+    assert!(text.starts_with("Nothing could be compared"), "{text}");
+    assert!(
+        text.ends_with("import --dry-run --users FILE\n") && samples.contains("compared_rows 0\n")
+    );
+}
+
 mod slow {
     use super::*;
 

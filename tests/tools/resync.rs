@@ -22,7 +22,7 @@ fn damaged() -> World<'static> {
 }
 
 /// Opens a transaction with `statement`, and starts a resync that comes to wait for it.
-fn resync_blocked_by(world: &World, statement: &str) -> (Client, Child) {
+pub fn resync_blocked_by(world: &World, statement: &str) -> (Client, Child) {
     let mut blocker = world.db.connect();
     blocker.batch_execute(&format!("BEGIN; {statement}")).unwrap();
     let patient = world.app.set("batch-size", 50).set("database-timeout", 600);
@@ -122,11 +122,11 @@ fn a_newer_version_that_lands_during_the_repair_is_kept() {
 fn an_interrupted_run_keeps_its_work_and_the_next_one_finishes() {
     let events: Vec<_> = (1..=500).map(|id| user(id, 1)).collect();
     let world = synced(&events);
-    world.db.execute(&format!("UPDATE {REPLICA} SET display_name = ''"));
+    world.db.execute(&format!("UPDATE {REPLICA} SET display_name = 'Чужое'"));
 
     let lock_the_last = format!("SELECT FROM {REPLICA} WHERE user_id = '{}' FOR UPDATE", guid(500));
     let (blocker, mut resync) = resync_blocked_by(&world, &lock_the_last);
-    let wrong = || world.db.rows().iter().filter(|row| row.display_name.is_empty()).count();
+    let wrong = || world.db.rows().iter().filter(|row| row.display_name == "Чужое").count();
     wait::until("a part to be repaired", || wrong() < 500);
     // Not SIGINT, which is ignored by everything that a shell starts in the background.
     daemon::signal(resync.id(), "TERM");

@@ -1,11 +1,11 @@
 //! What `check` asks of Kafka.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{bail, ensure};
 use indicatif::ProgressBar;
 
-use super::{Finding, Report, Status, passed};
+use super::{CheckResult, CheckStatus, Report, passed};
 use crate::config::Settings;
 use crate::decode::{self, Verdict};
 use crate::kafka::{Cluster, Coordinator, Error, Operation, Scan};
@@ -20,8 +20,9 @@ const SAMPLE_SIZE: i64 = 20;
 struct Sample {
     valid: u64,
     has_invalid: bool,
-    /// The ignored and the invalid, by reason.
+    /// How many records were ignored or invalid, by reason.
     others: BTreeMap<String, u64>,
+    unread_name_members: BTreeSet<String>,
 }
 
 impl Report {
@@ -46,12 +47,21 @@ impl Report {
                     total.add(&sample);
                     let detail = format!("{fetcher}; newest records: {}", sample.describe());
                     match sample.has_invalid || sample.is_unusable() {
-                        true => Ok(Finding(
-                            Status::Warn,
+                        true => Ok(CheckResult(
+                            CheckStatus::Warn,
                             detail + "; compare them with docs/records.md, using `decode`",
                         )),
                         false => passed(detail),
                     }
+                });
+            }
+            for member in &total.unread_name_members {
+                self.check(format!("records of {}", settings.topics.name(source)), || {
+                    let detail = format!(
+                        "Name.{member} holds text that is not stored; if it is a part of the name, \
+                         ask identity to send it as LastName, FirstName or MiddleName"
+                    );
+                    Ok(CheckResult(CheckStatus::Warn, detail))
                 });
             }
             if total.is_unusable() {
@@ -71,7 +81,7 @@ impl Report {
         let mut partitions = Vec::new();
         self.check(format!("topic {name}"), || {
             let topic = cluster.topic(name)?;
-            // Where the broker does not say, reading the sample will.
+            // If the broker does not report our rights, reading the sample will show them.
             let is_denied = topic.allows(Operation::Read) == Some(false);
             ensure!(!is_denied, "the worker may not read it; grant the ACL Read on topic {name}");
             partitions = topic.partitions();
@@ -81,7 +91,7 @@ impl Report {
     }
 }
 
-fn dead_letters(cluster: &Cluster, name: &str) -> anyhow::Result<Finding> {
+fn dead_letters(cluster: &Cluster, name: &str) -> anyhow::Result<CheckResult> {
     let may_write = cluster.topic(name)?.allows(Operation::Write);
     ensure!(
         may_write != Some(false),
@@ -93,14 +103,18 @@ fn dead_letters(cluster: &Cluster, name: &str) -> anyhow::Result<Finding> {
     );
     match may_write {
         Some(_) => passed(format!("{name} is writable")),
-        None => Ok(Finding(
-            Status::Warn,
+        None => Ok(CheckResult(
+            CheckStatus::Warn,
             format!("{name} exists, but this broker cannot say whether it is writable"),
         )),
     }
 }
 
-fn group(settings: &Settings, cluster: &Cluster, database: &Database) -> anyhow::Result<Finding> {
+fn group(
+    settings: &Settings,
+    cluster: &Cluster,
+    database: &Database,
+) -> anyhow::Result<CheckResult> {
     let group = &settings.kafka.group;
     let members = Coordinator::ask(cluster, group, Coordinator::foreign_members)?;
     // A database that cannot be asked, as before `migrate`, has no positions to show.
@@ -136,6 +150,7 @@ fn sample(
         {
             continue;
         }
+        sample.unread_name_members.extend(decoded.context.unread_name_members);
         match decoded.verdict {
             Verdict::Upsert(_) => sample.valid += 1,
             Verdict::Ignored(ignored) => {
@@ -148,7 +163,9 @@ fn sample(
         }
     }
     let fetcher = match scan.reader.choice() {
-        Some(choice) => format!("fetcher {}: {choice}", choice.kind().label()),
+        Some(choice) => {
+            format!("readable; the {} fetcher suits it, since {choice}", choice.kind().label())
+        }
         None => "the first record will decide the fetcher".to_owned(),
     };
     Ok((fetcher, sample))
@@ -157,6 +174,7 @@ fn sample(
 impl Sample {
     fn add(&mut self, other: &Sample) {
         self.valid += other.valid;
+        self.unread_name_members.extend(other.unread_name_members.iter().cloned());
         for (reason, count) in &other.others {
             *self.others.entry(reason.clone()).or_default() += count;
         }

@@ -1,5 +1,6 @@
 //! `check`: tries everything that `run` will need, and changes nothing.
 
+mod instances;
 mod kafka;
 mod postgres;
 
@@ -18,29 +19,31 @@ pub struct Args {
     settings: Settings,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report {
+    verdict: String,
     ok: bool,
     checks: Vec<Check>,
+    next_step: Option<&'static str>,
 }
 
 #[derive(Serialize)]
 struct Check {
     name: String,
-    status: Status,
-    /// For a failure, the remedy too.
+    status: CheckStatus,
+    /// What was found. For a failure it names the remedy too.
     detail: String,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Status {
+enum CheckStatus {
     Ok,
     Warn,
     Failed,
 }
 
-struct Finding(Status, String);
+struct CheckResult(CheckStatus, String);
 
 pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode> {
     let settings = &args.settings;
@@ -48,37 +51,59 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
     let (database, cluster) = (settings.database.database(1)?, settings.kafka.cluster()?);
     let otel = otel::from_environment();
 
-    let mut report = Report { ok: true, checks: Vec::new() };
+    let mut report = Report::default();
     report.check("settings", || match unknown_variables {
         [] => passed("valid"),
-        names => {
-            Ok(Finding(Status::Warn, format!("no such setting: {}; see --help", names.join(", "))))
-        }
+        names => Ok(CheckResult(
+            CheckStatus::Warn,
+            format!("no such setting: {}; see --help", names.join(", ")),
+        )),
     });
     for warning in otel.warnings {
-        report.check("traces", || Ok(Finding(Status::Warn, warning)));
+        report.check("traces", || Ok(CheckResult(CheckStatus::Warn, warning)));
     }
-    report.check_postgres(&database);
+    report.check_postgres(&database, &settings.topics);
     report.check_kafka(settings, &cluster, &database);
+    report.check_instances(settings, &cluster, &database);
+    report.conclude();
     args.format.print(&report)?;
     Ok(exit_status(!report.ok))
 }
 
 impl Report {
-    /// Returns whether the checks that depend on this one are worth trying.
+    fn count(&self, status: CheckStatus) -> usize {
+        self.checks.iter().filter(|check| check.status == status).count()
+    }
+
+    fn conclude(&mut self) {
+        let (failed, warnings) = (self.count(CheckStatus::Failed), self.count(CheckStatus::Warn));
+        self.ok = failed == 0;
+        (self.verdict, self.next_step) = match (failed, warnings) {
+            (0, 0) => ("Every check passed.".to_owned(), None),
+            (0, _) => (
+                format!("No check failed, but there are warnings: {warnings}."),
+                Some("read each line that is marked `warn`."),
+            ),
+            _ => (
+                format!("Checks that failed: {failed}."),
+                Some("do what each line that is marked `failed` says, and run `check` again."),
+            ),
+        };
+    }
+
+    /// Runs one check, and returns whether those that depend on it are worth trying.
     fn check(
         &mut self,
         name: impl Into<String>,
-        check: impl FnOnce() -> anyhow::Result<Finding>,
+        check: impl FnOnce() -> anyhow::Result<CheckResult>,
     ) -> bool {
-        let Finding(status, detail) =
-            check().unwrap_or_else(|error| Finding(Status::Failed, format!("{error:#}")));
+        let CheckResult(status, detail) =
+            check().unwrap_or_else(|error| CheckResult(CheckStatus::Failed, format!("{error:#}")));
         self.checks.push(Check { name: name.into(), status, detail });
-        self.ok &= status != Status::Failed;
-        status != Status::Failed
+        status != CheckStatus::Failed
     }
 }
 
-fn passed(detail: impl Into<String>) -> anyhow::Result<Finding> {
-    Ok(Finding(Status::Ok, detail.into()))
+fn passed(detail: impl Into<String>) -> anyhow::Result<CheckResult> {
+    Ok(CheckResult(CheckStatus::Ok, detail.into()))
 }

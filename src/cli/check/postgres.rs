@@ -2,20 +2,53 @@
 
 use anyhow::ensure;
 
-use super::{Finding, Report, Status, passed};
-use crate::postgres::Database;
+use super::{CheckResult, CheckStatus, Report, passed};
+use crate::config::TopicSettings;
+use crate::postgres::{Blockage, Database, Error, Position};
+use crate::record::TopicPartition;
 
 impl Report {
-    pub(super) fn check_postgres(&mut self, database: &Database) {
+    pub(super) fn check_postgres(&mut self, database: &Database, topics: &TopicSettings) {
         if !self.check("postgres", || passed(database.describe()?)) {
             return;
         }
         self.check_schema(database);
         self.check("grants", || {
             let missing = database.missing_grants()?;
-            ensure!(missing.is_empty(), "the role needs GRANT {}", missing.join("; GRANT "));
+            ensure!(missing.is_empty(), "the role needs GRANT {}; `wallet-identity-sync migrate` grants those on the tables that this release added", missing.join("; GRANT "));
             passed("sufficient")
         });
+        self.check_progress(database, topics);
+        // If the catalogs cannot be read, the check of the schema has said why.
+        for speedup in database.speedups().unwrap_or_default() {
+            self.check("speed", || passed(speedup));
+        }
+    }
+
+    /// Reports what the workers are stuck on. If that cannot be read, an earlier check has said
+    /// why.
+    fn check_progress(&mut self, database: &Database, topics: &TopicSettings) {
+        if database.is_standby_silent().unwrap_or(false) {
+            self.check("progress", || {
+                Ok(CheckResult(CheckStatus::Warn, Error::Standby.to_string()))
+            });
+        }
+        let mut positions = Vec::from_iter(database.positions().unwrap_or_default());
+        positions.retain(|(partition, _)| topics.source_of(&partition.topic).is_some());
+        positions.sort_by_key(|(partition, _)| (partition.topic.clone(), partition.index));
+        for (partition, Position { blockage, next_offset, .. }) in positions {
+            let Some(Blockage { cause, is_record }) = blockage else { continue };
+            let TopicPartition { topic, index } = &partition;
+            let next = match is_record {
+                true => format!(
+                    "Remove the cause, or else drop that event with `skip {topic} {index} {next_offset}`"
+                ),
+                false => "It goes on by itself within about a minute of the repair".to_owned(),
+            };
+            self.check("progress", || {
+                Ok(CheckResult(CheckStatus::Warn, format!("{partition} is stuck: {cause}. {next}")))
+            });
+        }
     }
 
     fn check_schema(&mut self, database: &Database) {
@@ -27,14 +60,14 @@ impl Report {
             }
         };
         for fault in &fitness.faults {
-            self.check("schema", || Ok(Finding(Status::Failed, fault.to_string())));
+            self.check("schema", || Ok(CheckResult(CheckStatus::Failed, fault.to_string())));
         }
         let migrations = database.check_migrations();
         if migrations.is_err() || fitness.faults.is_empty() {
             self.check("schema", || passed(migrations.map(|()| "up to date")?));
         }
         for warning in fitness.warnings {
-            self.check("schema", || Ok(Finding(Status::Warn, warning)));
+            self.check("schema", || Ok(CheckResult(CheckStatus::Warn, warning)));
         }
     }
 }

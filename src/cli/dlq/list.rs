@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::each_letter;
 use super::originals::{Originals, Unavailable};
 use crate::cli::output::{self, Format};
-use crate::config::{KafkaSettings, Topics};
+use crate::config::{KafkaSettings, TopicSettings};
 use crate::dead_letter::{DeadLetter, Original};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub struct Args {
     #[command(flatten)]
     kafka: KafkaSettings,
     #[command(flatten)]
-    topics: Topics,
+    topics: TopicSettings,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {

@@ -4,13 +4,13 @@ mod list;
 mod originals;
 mod redrive;
 
-use crate::config::Topics;
+use crate::config::TopicSettings;
 use crate::dead_letter::DeadLetter;
 use crate::kafka::{Cluster, Scan};
 use crate::reconcile::progress;
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub enum DlqCommand {
     /// List the dead letters, without their records
     List(Box<list::Args>),
     /// Apply the letters whose records now decode; harmless to repeat
@@ -19,17 +19,17 @@ pub enum Command {
     Redrive(Box<redrive::Args>),
 }
 
-pub fn run(command: &Command) -> anyhow::Result<()> {
+pub fn run(command: &DlqCommand) -> anyhow::Result<()> {
     match command {
-        Command::List(args) => list::run(args),
-        Command::Redrive(args) => redrive::run(args),
+        DlqCommand::List(args) => list::run(args),
+        DlqCommand::Redrive(args) => redrive::run(args),
     }
 }
 
-/// `visit` gets `None` for a record that is not a letter.
+/// Reads the whole dead-letter topic. `visit` gets `None` for a record that is not a letter.
 fn each_letter(
     cluster: &Cluster,
-    topics: &Topics,
+    topics: &TopicSettings,
     mut visit: impl FnMut(Option<DeadLetter>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let scans = Scan::of_topic(cluster, &topics.dlq_topic)?;

@@ -3,15 +3,15 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use crate::config::Topics;
+use crate::config::TopicSettings;
 use crate::dead_letter::DeadLetter;
 use crate::kafka::{Cluster, Error, FetcherSetting, Scan};
 use crate::record::{Record, TopicPartition};
 
 pub struct Originals<'a> {
     cluster: &'a Cluster,
-    topics: &'a Topics,
-    /// `None` for a partition that no longer exists.
+    topics: &'a TopicSettings,
+    /// The open scan of each partition, or `None` if the partition no longer exists.
     scans: HashMap<TopicPartition, Option<Scan>>,
 }
 
@@ -28,7 +28,7 @@ pub enum Unavailable {
 }
 
 impl<'a> Originals<'a> {
-    pub fn new(cluster: &'a Cluster, topics: &'a Topics) -> Originals<'a> {
+    pub fn new(cluster: &'a Cluster, topics: &'a TopicSettings) -> Originals<'a> {
         Originals { cluster, topics, scans: HashMap::new() }
     }
 

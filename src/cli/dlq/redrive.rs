@@ -1,5 +1,6 @@
 //! `dlq redrive`: applies the letters whose records now decode.
 
+use std::collections::BTreeMap;
 use std::mem;
 
 use anyhow::ensure;
@@ -7,13 +8,16 @@ use serde::Serialize;
 
 use super::each_letter;
 use super::originals::Originals;
+use crate::cli::advice;
 use crate::cli::output::{self, Format};
-use crate::config::ToolSettings;
+use crate::config::{ToolSettings, row_settings};
 use crate::dead_letter::DeadLetter;
 use crate::decode::{self, Decoded, MetadataNames, Verdict};
-use crate::postgres::Database;
+use crate::postgres::{Database, KeyRange};
 use crate::reconcile::counts::Counts;
-use crate::replica::{Event, Rules};
+use crate::record::Place;
+use crate::replica::audit::{Note, Obstacle};
+use crate::replica::{Event, Key, Rules, Snapshot, Version};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,18 +32,22 @@ pub struct Args {
 
 #[derive(Default, Serialize)]
 struct Report {
+    warnings: Vec<String>,
+    verdict: String,
     dry_run: bool,
     letters: u64,
     would_apply: u64,
     #[serde(flatten)]
     applied: Counts,
-    /// The table would not take the row.
+    /// Letters whose row the table rejected.
     rejected: u64,
+    /// Letters that were left because a newer record of their key is unapplied, and may be a purge.
+    outdated: u64,
     ignored: u64,
     still_invalid: u64,
-    /// The record is neither in the letter nor in its topic.
+    /// Letters whose record is neither in the letter nor in its topic.
     gone: u64,
-    /// Not a letter, or about another topic.
+    /// Records that are not letters, and letters about a topic that is not ours.
     unreadable: u64,
 }
 
@@ -50,23 +58,37 @@ struct Redrive<'a> {
     originals: Originals<'a>,
     /// Events yet to be written, each with its letter's [`label`].
     pending: Vec<(String, Event)>,
+    /// Whom each letter that now decodes is about, by its record's place and time in milliseconds.
+    keys: BTreeMap<(Place, i64), Key>,
+    /// The highest version among each key's letters that now decode.
+    highest: BTreeMap<Key, Version>,
     report: Report,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let ToolSettings { database, kafka, topics, metadata, .. } = &args.settings;
+    let ToolSettings { database, kafka, topics, metadata, apply } = &args.settings;
     let (database, cluster) = (database.database(1)?, kafka.cluster()?);
     database.check_schema()?;
+    let ours = row_settings(Some(apply), Some(topics), Some(metadata));
+    let warnings = advice::warnings(&database.disagreements(&ours)?);
     let mut redrive = Redrive {
         args,
         database,
         names: metadata.names(),
         originals: Originals::new(&cluster, topics),
         pending: Vec::new(),
-        report: Report { dry_run: args.dry_run, ..Report::default() },
+        keys: BTreeMap::new(),
+        highest: BTreeMap::new(),
+        report: Report { warnings, dry_run: args.dry_run, ..Report::default() },
     };
+    each_letter(&cluster, topics, |letter| redrive.survey(letter))?;
     each_letter(&cluster, topics, |letter| redrive.add(letter))?;
     redrive.flush()?;
+    let Report { letters, would_apply, applied, .. } = &redrive.report;
+    redrive.report.verdict = match args.dry_run {
+        true => format!("Of the dead letters ({letters}), {would_apply} would be applied."),
+        false => format!("Of the dead letters ({letters}), {} changed a row.", applied.upserted),
+    };
     args.format.print(&redrive.report)?;
     ensure!(
         redrive.report.rejected == 0,
@@ -76,6 +98,22 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 impl Redrive<'_> {
+    fn survey(&mut self, letter: Option<DeadLetter>) -> anyhow::Result<()> {
+        let Some(letter) = letter else { return Ok(()) };
+        let source = self.args.settings.topics.source_of(&letter.topic);
+        let record = self.originals.find(&letter)?.ok();
+        let decoded =
+            source.zip(record).map(|(source, it)| decode::decode(&self.names, source, &it));
+        if let Some(Decoded { verdict: Verdict::Upsert(snapshot), context, .. }) = decoded {
+            let (key, place) =
+                (Key::of(&snapshot), Place { partition: letter.partition, offset: letter.offset });
+            self.keys.extend(context.time.map(|time| ((place, time.timestamp_millis()), key)));
+            let highest = self.highest.entry(key).or_default();
+            *highest = snapshot.version().max(*highest);
+        }
+        Ok(())
+    }
+
     fn add(&mut self, letter: Option<DeadLetter>) -> anyhow::Result<()> {
         let ToolSettings { topics, apply, .. } = &self.args.settings;
         self.report.letters += 1;
@@ -92,12 +130,17 @@ impl Redrive<'_> {
                 return Ok(());
             }
         };
-        let Decoded { verdict, message_id, .. } = decode::decode(&self.names, source, &record);
+        let Decoded { verdict, message_id, context } = decode::decode(&self.names, source, &record);
         match verdict {
+            Verdict::Upsert(snapshot) if self.is_outdated(&snapshot)? => {
+                self.report.outdated += 1;
+                let reason = advice::reason(Obstacle::NewerRecordUnapplied);
+                output::warn(&format!("{}: its key is left because {reason}", label(&letter)));
+            }
             Verdict::Upsert(_) if self.args.dry_run => self.report.would_apply += 1,
             Verdict::Upsert(snapshot) => {
                 let label = format!("{}, {} {}", label(&letter), source.label(), snapshot.key());
-                self.pending.push((label, Event { message_id, snapshot }));
+                self.pending.push((label, Event::new(message_id, snapshot, context.time)));
             }
             Verdict::Ignored(_) => self.report.ignored += 1,
             Verdict::Invalid(_) => self.report.still_invalid += 1,
@@ -106,6 +149,19 @@ impl Redrive<'_> {
             self.flush()?;
         }
         Ok(())
+    }
+
+    /// Whether a note says that this name is out of date. A note does not count if another letter
+    /// will close it, or if its record was misread and is about someone else.
+    fn is_outdated(&self, snapshot: &Snapshot) -> anyhow::Result<bool> {
+        let key = Key::of(snapshot);
+        let stands = |note: &Note| {
+            let subject = self.keys.get(&(note.place, note.time.timestamp_millis()));
+            note.outdates(self.highest.get(&key).copied()) && subject.is_none_or(|it| *it == key)
+        };
+        let notes =
+            self.database.notes(KeyRange { source: key.source, last: None, only: Some(key.id) })?;
+        Ok(notes.iter().any(|(_, note)| note.forbids(snapshot) && stands(note)))
     }
 
     fn flush(&mut self) -> anyhow::Result<()> {

@@ -1,16 +1,18 @@
-//! Puts a story's finding into one sentence, and names the command that repairs it.
+//! Puts a story's finding into words: the cause if it is certain, and otherwise each reading.
 
 use uuid::Uuid;
 
-use crate::reconcile::story::{Effect, Story};
+use crate::cli::advice::{self, PROGRAM};
+use crate::reconcile::story::Story;
 use crate::record::Source;
-use crate::replica::CompanyId;
-use crate::replica::audit::{Column, Finding};
-
-const PROGRAM: &str = "wallet-identity-sync";
+use crate::replica::audit::{
+    Action, Advice, Authority, Column, Finding, Judgement, NoteReason, Obstacle, Remedy,
+    RepairOptions,
+};
+use crate::replica::{CompanyId, Key};
 
 pub struct Diagnosis {
-    /// `None` if nothing is known of the id.
+    /// Whether the id is a user's or a company's, or `None` if nothing is known of it.
     pub kind: Option<Source>,
     /// `None` if there is nothing to judge: no row, and no record but ignored ones.
     pub finding: Option<Finding>,
@@ -18,142 +20,113 @@ pub struct Diagnosis {
     pub next_step: Option<String>,
 }
 
-/// The user or company whose records account for the finding.
-#[derive(Clone, Copy)]
-struct Subject {
-    source: Source,
-    id: Uuid,
-}
-
 pub fn diagnose(story: &Story, id: Uuid) -> Diagnosis {
-    let company = Subject { source: Source::Company, id };
-    let (kind, subject, finding) = if let Some(user) = &story.user {
-        match user.company {
-            Some((CompanyId(id), finding)) if finding > user.own => {
-                (Source::User, Subject { id, ..company }, finding)
-            }
-            _ => (Source::User, Subject { source: Source::User, id }, user.own),
-        }
-    } else if let Some(finding) = company_finding(story, id) {
-        (Source::Company, company, finding)
+    let (companies, may_lower) = (&story.comparison.companies, story.comparison.may_lower());
+    let (kind, finding, advice) = if let Some(user) = &story.user {
+        let company = companies.get(user.company.map(|(id, _)| id));
+        (Source::User, user.finding(), user.advice(company, may_lower))
     } else {
-        return nothing_to_judge(story, id);
+        let own = companies.0.get(&CompanyId(id)).map(|company| company.finding);
+        let Some(finding) = own.max(story.agents.keys().next_back().copied()) else {
+            return nothing_to_judge(story, id);
+        };
+        let finding = story.comparison.coverage(Source::Company).qualify(finding);
+        let remedy = companies.get(Some(CompanyId(id))).remedy(finding, may_lower);
+        let key = Key { source: Source::Company, id };
+        (Source::Company, finding, remedy.map(|remedy| Advice { remedy, finding, key }))
     };
-    // An invalid company record is not drift, but it is the likely cause of a complaint.
-    let invalid = invalid_company_record(story, id).filter(|_| finding < Finding::NameWithheld);
-    let (cause, next_step) = invalid.unwrap_or_else(|| describe(story, subject, finding));
-    let next_step = next_step.map(|step| format!("{PROGRAM} {step}"));
+    let (cause, next_step) = match advice {
+        None => ("What is stored agrees with what identity last published.".to_owned(), None),
+        Some(_) if story.comparison.is_rehearsal && finding > Finding::DeadLettered => {
+            let cause = "The old consumer's row is not what the worker makes of these records. \
+                         Run this again after the cut-over.";
+            (cause.to_owned(), None)
+        }
+        Some(advice) => (describe(story, advice).join(" "), Some(advice::command(advice))),
+    };
     Diagnosis { kind: Some(kind), finding: Some(finding), cause, next_step }
-}
-
-/// The gravest of the remembered name's and the agents'.
-fn company_finding(story: &Story, id: Uuid) -> Option<Finding> {
-    let own = story.comparison.companies.get(&CompanyId(id)).map(|company| company.finding);
-    let of_agents = story.agents.keys().next_back().copied();
-    let is_held_back = story.comparison.coverage(Source::Company).unreadable_since.is_some();
-    match own.max(of_agents) {
-        Some(Finding::Ok) if is_held_back => Some(Finding::InFlight),
-        finding => finding,
-    }
 }
 
 fn nothing_to_judge(story: &Story, id: Uuid) -> Diagnosis {
     let record = story.records.iter().find(|record| record.entry.key == id);
-    let cause = match record {
-        Some(_) => "Identity sent no upsert for this id, only records that the rules ignore.",
-        None => "Neither topic holds a record with this id, and nothing is stored for it.",
+    let (cause, next_step) = match record {
+        Some(_) => (
+            "The topic holds no upsert for this id, only records that the rules ignore.",
+            "If one of their types is the upsert, list it in WALLET_SYNC_USER_UPSERT_TYPES or \
+             WALLET_SYNC_COMPANY_UPSERT_TYPES, restart, and run resync"
+                .to_owned(),
+        ),
+        None => (
+            "Neither topic holds a record with this id, and nothing is stored for it.",
+            format!("If identity has it, load a dump with {PROGRAM} import"),
+        ),
     };
-    Diagnosis {
-        kind: record.map(|record| record.source),
-        finding: None,
-        cause: cause.to_owned(),
-        next_step: Some(match record {
-            Some(_) => {
-                "If one of their types is the upsert, list it in WALLET_SYNC_USER_UPSERT_TYPES \
-                        or WALLET_SYNC_COMPANY_UPSERT_TYPES, restart, and run resync"
-                    .to_owned()
+    let kind = record.map(|record| record.source);
+    Diagnosis { kind, finding: None, cause: cause.to_owned(), next_step: Some(next_step) }
+}
+
+/// Explains the cause of a finding, a sentence at a time.
+fn describe(story: &Story, Advice { remedy, finding, key }: Advice) -> Vec<String> {
+    let judgement = story.judgement(key);
+    let mut sentences = vec![state(story, key, finding, judgement)];
+    if let Some(judgement) = judgement.filter(|_| finding.is_drift()) {
+        sentences.extend(unapplied(story, judgement));
+        let authority = if judgement.is_certain && !finding.is_lacking() {
+            Authority::Operator
+        } else {
+            Authority::Topic
+        };
+        let may_lower = story.comparison.may_lower();
+        match judgement.repair(RepairOptions { authority, fills_blanks: false, may_lower }) {
+            Action::Leave(Obstacle::Uncertain) => {}
+            Action::Leave(it) => {
+                sentences.push(format!("It is left because {}.", advice::reason(it)))
             }
-            None => format!("If identity has it, load a dump with {PROGRAM} import"),
-        }),
-    }
-}
-
-/// If the newest record that could have named the company, or the user's company, is invalid.
-fn invalid_company_record(story: &Story, id: Uuid) -> Option<(String, Option<String>)> {
-    let company = match &story.user {
-        Some(user) => user.company?.0.0,
-        None => id,
-    };
-    let reason = newest_fault(story, Subject { source: Source::Company, id: company })?;
-    let cause = format!(
-        "The company's newest record is invalid ({reason}), so its name may be out of date."
-    );
-    Some((cause, Some(format!("dlq list --key {company}"))))
-}
-
-fn newest_fault(story: &Story, Subject { source, id }: Subject) -> Option<String> {
-    let records = story.records.iter().filter(|it| it.source == source && it.entry.key == id);
-    let deciding = records.filter(|it| matches!(it.effect, Effect::Applies | Effect::Invalid(_)));
-    match deciding.max_by_key(|it| (it.entry.published_at, it.entry.place))?.effect {
-        Effect::Invalid(reason) => Some(reason.to_string()),
-        _ => None,
-    }
-}
-
-/// The cause, and the arguments of the command to run.
-fn describe(story: &Story, subject: Subject, finding: Finding) -> (String, Option<String>) {
-    let Subject { source, id } = subject;
-    let (who, stored) = match source {
-        Source::User => ("user", "The row"),
-        Source::Company => ("company", "The stored name"),
-    };
-    let has_upsert =
-        story.records.iter().any(|it| it.entry.key == id && it.entry.snapshot.is_some());
-    let accept = format!("resync --accept-latest --{who} {id}");
-    let audit = format!(
-        "import --dry-run --{} FILE",
-        if source == Source::User { "users" } else { "companies" }
-    );
-    let (cause, step) = match finding {
-        Finding::Missing | Finding::Behind(_) | Finding::Different(_) | Finding::Ahead(_)
-            if story.comparison.is_rehearsal =>
-        {
-            let cause = "The old consumer's row is not what the worker makes of these records, and can be repaired after the cut-over.";
-            return (cause.to_owned(), None);
+            _ => {}
         }
-        Finding::Ok => {
-            return ("What is stored agrees with what identity last published.".to_owned(), None);
-        }
-        Finding::NotCovered => (
-            format!("The topic holds no record of the {who}'s stored version, so only a dump can confirm it."),
-            audit,
+    }
+    if remedy == Remedy::ImportDump {
+        sentences.push(advice::ASK_FOR_A_DUMP.to_owned());
+    }
+    let is_stranger = |it: &Judgement| it.evidence.held.is_some() && it.evidence.entries.is_empty();
+    if key.source == Source::User && judgement.is_some_and(is_stranger) {
+        sentences.push(advice::how_to_delete(key.id));
+    }
+    sentences
+}
+
+fn state(story: &Story, key: Key, finding: Finding, judgement: Option<&Judgement>) -> String {
+    let who = key.source.label();
+    let is_certain = judgement.is_some_and(|it| it.is_certain);
+    match finding {
+        Finding::Ok => format!(
+            "What is stored is right. The worker took a repeated record of the {who} for a \
+             regression, and its note is still open."
         ),
-        Finding::NameWithheld => (
-            "The company was announced before it had a named agent, so `siblings` mode withheld its name.".to_owned(),
-            "resync".to_owned(),
+        Finding::NotCovered => format!(
+            "The topic holds no record of the {who}'s stored version, so only a dump can confirm it."
         ),
-        Finding::InFlight if story.comparison.coverage(source).unreadable_since.is_some() => (
-            format!("A producer's open transaction holds back records that may be about this {who}."),
-            "status".to_owned(),
-        ),
-        Finding::InFlight => (
-            format!("The worker has yet to reach the {who}'s newest record."),
-            "status".to_owned(),
-        ),
-        Finding::DeadLettered => {
-            let reason = newest_fault(story, subject).map(|it| format!(" ({it})")).unwrap_or_default();
-            (
-                format!("The user's newest record is invalid{reason}, so the row stays as it is until identity corrects it."),
-                format!("dlq list --key {id}"),
+        Finding::NameWithheld => "The agent lacks a company name that is known. `siblings` mode \
+            withholds it from a company that was announced before it had a named agent."
+            .to_owned(),
+        Finding::InFlight if story.comparison.coverage(key.source).unreadable_since.is_some() => {
+            format!(
+                "A producer's open transaction holds back records that may be about this {who}."
             )
         }
-        Finding::Ahead(_) => (
-            format!("{stored} has a version that identity never published for this {who}, so another writer set it."),
-            if has_upsert { accept } else { audit },
+        Finding::InFlight => format!("The worker has yet to reach the {who}'s newest record."),
+        Finding::DeadLettered => format!("What is stored for the {who} may be out of date."),
+        Finding::Ahead(_) if is_certain => format!(
+            "A version is stored for the {who} that the topic never held, so another writer set it."
         ),
-        Finding::Behind(_) => (
-            format!("{stored} is older than a record that the worker has passed: it was skipped, or another writer or a restore undid it."),
-            "resync".to_owned(),
+        Finding::Ahead(_) => format!(
+            "The {who}'s stored version is above every upsert that the topic shows. It may be right: \
+             its record may have expired, or be of a type that these settings ignore. Or it may be \
+             wrong: another writer may have set it, or identity's versions went backwards."
+        ),
+        Finding::Behind(_) => format!(
+            "What is stored for the {who} is older than a record that the worker has passed: that \
+             record was not applied, or another writer or a restore undid it."
         ),
         Finding::Different(column) => {
             let column = match column {
@@ -161,19 +134,46 @@ fn describe(story: &Story, subject: Subject, finding: Finding) -> (String, Optio
                 Column::CompanyId => "company_id",
                 _ => "company_name",
             };
-            (
-                format!("The version is right but {column} is not, so another writer changed it."),
-                "resync".to_owned(),
+            format!(
+                "The version is that of the {who}'s newest upsert, but {column} differs: another \
+                 writer or an import changed it."
             )
         }
-        Finding::Missing => (
-            format!("The worker has passed the {who}'s record, yet nothing is stored: it was skipped, or deleted since."),
-            "resync".to_owned(),
+        Finding::Missing => format!(
+            "The worker has passed the {who}'s record, yet nothing is stored: that record was not \
+             applied, or the row was deleted since."
         ),
-        Finding::Regressed(_) => (
-            format!("Identity's versions of this {who} went backwards, so the guard rejects its later records."),
-            accept,
+        Finding::Regressed(_) if is_certain => format!(
+            "Identity's versions of this {who} went backwards, so the guard rejects its later records."
         ),
+        Finding::Regressed(_) => format!(
+            "A later record of this {who} has no higher a version. Either identity's versions went \
+             backwards and what is stored is out of date, or an old event was delivered again and \
+             what is stored is right."
+        ),
+    }
+}
+
+/// Says which record was not applied, by the topic or by the key's note.
+fn unapplied(story: &Story, judgement: &Judgement) -> Option<String> {
+    let Key { source, id } = judgement.evidence.key;
+    let mut records = story.records.iter().filter(|it| it.source == source && it.entry.key == id);
+    let fault = records.rfind(|it| it.invalid.is_some()).and_then(|it| it.invalid);
+    let fault = fault.map(|it| format!(" ({it})")).unwrap_or_default();
+    let invalid = format!("is invalid{fault}, and `dlq list --key {id}` shows its letter");
+    let Some(note) = judgement.standing_note() else {
+        let is_invalid = judgement.finding == Finding::DeadLettered;
+        return is_invalid.then(|| format!("The {}'s newest record {invalid}.", source.label()));
     };
-    (cause, Some(step))
+    let what = match note.reason {
+        NoteReason::Skipped => "was skipped by an operator",
+        NoteReason::Regressed => "was stopped by the version guard",
+        NoteReason::ReusedMessageId => "was dropped because another event had its message id",
+        _ => &invalid,
+    };
+    let (who, place) = (source.label(), note.place);
+    Some(format!(
+        "The {who}'s newest record {what}. It was at offset {} of partition {}.",
+        place.offset, place.partition
+    ))
 }

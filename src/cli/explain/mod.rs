@@ -9,14 +9,15 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use uuid::Uuid;
 
+use super::advice;
 use super::output::{self, Format};
 use crate::config::ToolSettings;
 use crate::decode::Ignored;
-use crate::reconcile::comparison::JudgedUser;
-use crate::reconcile::story::{Effect, Story, StoryRecord};
+use crate::postgres::OpenNote;
+use crate::reconcile::story::{Story, StoryRecord};
 use crate::record::Source;
-use crate::replica::audit::{Column, Finding, StoredRow};
-use crate::replica::{CompanyId, Snapshot, Version};
+use crate::replica::audit::{Column, Finding, JudgedUser, Role, StoredRow};
+use crate::replica::{CompanyId, Key, Snapshot, Version};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,9 +32,12 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Report {
+    warnings: Vec<String>,
     records: Vec<ShownRecord>,
+    /// The open notes of the id, and of the user's company.
+    notes: Vec<OpenNote>,
     id: Uuid,
-    /// `None` if nothing is known of the id.
+    /// Whether the id is a user's or a company's, or `None` if nothing is known of it.
     kind: Option<Source>,
     row: Option<ShownRow>,
     remembered: Option<ShownName>,
@@ -52,7 +56,7 @@ struct ShownRecord {
     partition: i32,
     offset: i64,
     version: Option<Version>,
-    /// A person's as initials.
+    /// The name in the record. A person's name is shown as initials.
     name: Option<String>,
     company_id: Option<CompanyId>,
     in_flight: bool,
@@ -63,7 +67,7 @@ struct ShownRecord {
 
 #[derive(Serialize)]
 pub struct ShownRow {
-    /// As initials.
+    /// The person's name, shown as initials.
     display_name: String,
     identity_user_version: Option<Version>,
     company_id: Option<CompanyId>,
@@ -85,7 +89,13 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     for (finding, count) in &story.agents {
         *agents.entry(finding.label()).or_default() += count;
     }
+    let company = story.user.as_ref().and_then(|user| Some(user.company?.0.0)).unwrap_or(args.id);
+    let keys =
+        [Key { source: Source::User, id: args.id }, Key { source: Source::Company, id: company }];
+    let note_of = |key| Some(OpenNote::of(key, story.judgement(key)?.evidence.open_note()?));
     args.format.print(&Report {
+        warnings: advice::warnings(&story.comparison.disagreements),
+        notes: keys.into_iter().filter_map(note_of).collect(),
         records: story.records.iter().map(show).collect(),
         id: args.id,
         kind: diagnosis.kind,
@@ -104,21 +114,21 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(output::exit_status(diagnosis.finding.is_some_and(Finding::is_drift)))
 }
 
-fn show(StoryRecord { source, entry, effect, .. }: &StoryRecord) -> ShownRecord {
-    let (name, company_id) = match &entry.snapshot {
-        Some(Snapshot::User(user)) => (Some(user.display_name.to_string()), user.company),
-        Some(Snapshot::Company(company)) => (Some(company.name.clone()), Some(company.id)),
-        None => (None, (*source == Source::Company).then_some(CompanyId(entry.key))),
+fn show(StoryRecord { source, entry, ignored, invalid, .. }: &StoryRecord) -> ShownRecord {
+    let name = entry.snapshot.as_ref().map(Snapshot::shown_name);
+    let company_id = match &entry.snapshot {
+        Some(Snapshot::User(user)) => user.company,
+        _ => (*source == Source::Company).then_some(CompanyId(entry.key)),
     };
-    let (outcome, reason) = match effect {
-        Effect::Applies => ("upserted", None),
-        Effect::Duplicate => ("duplicate", None),
-        Effect::Stale => ("stale", None),
-        Effect::Regressed => ("regressed", None),
-        Effect::Superseded => ("superseded", None),
-        Effect::Ignored(Ignored::Tombstone) => ("tombstone", None),
-        Effect::Ignored(ignored) => ("ignored", Some(ignored.to_string())),
-        Effect::Invalid(invalid) => ("invalid", Some(invalid.to_string())),
+    let (outcome, reason) = match (ignored, invalid, entry.role) {
+        (Some(Ignored::Tombstone), ..) => ("tombstone", None),
+        (Some(ignored), ..) => ("ignored", Some(ignored.to_string())),
+        (_, Some(invalid), _) => ("invalid", Some(invalid.to_string())),
+        (.., Role::New | Role::Ignored) => ("upserted", None),
+        (.., Role::Duplicate) => ("duplicate", None),
+        (.., Role::Repeat | Role::Stale) => ("stale", None),
+        (.., Role::Regressed) => ("regressed", None),
+        (.., Role::Superseded) => ("superseded", None),
     };
     ShownRecord {
         time: entry.time,

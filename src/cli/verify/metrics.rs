@@ -12,7 +12,8 @@ use tempfile::NamedTempFile;
 
 use super::Report;
 
-/// Without a report the comparison failed, and there are no counts to give.
+/// Writes the metrics file. `report` is `None` if the comparison failed, and then there are no
+/// counts.
 pub fn write(path: &Path, report: Option<&Report>, duration: Duration) -> anyhow::Result<()> {
     let registry = Registry::new_custom(Some("wallet_identity_sync_verify".to_owned()), None)?;
     let gauge = |name: &str, help: &str, value: f64| {
@@ -31,6 +32,11 @@ pub fn write(path: &Path, report: Option<&Report>, duration: Duration) -> anyhow
             "The share of users compared in every column",
             report.compared_ratio,
         )?;
+        gauge(
+            "compared_rows",
+            "Users compared with a record of theirs",
+            report.tally.compared as f64,
+        )?;
         let rows = GaugeVec::new(Opts::new("rows", "Users with each finding"), &["finding"])?;
         for (finding, count) in report.tally.by_finding() {
             rows.with_label_values(&[finding]).set(count as f64);
@@ -40,7 +46,7 @@ pub fn write(path: &Path, report: Option<&Report>, duration: Duration) -> anyhow
     replace(path, &registry).with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// By renaming, so that a scrape never reads half a file.
+/// Replaces the file by renaming a new one over it, so that a scrape never reads half of it.
 fn replace(path: &Path, registry: &Registry) -> anyhow::Result<()> {
     let mut file = NamedTempFile::new_in(path.parent().context("it is not a file's path")?)?;
     TextEncoder::new().encode(&registry.gather(), &mut file)?;

@@ -1,12 +1,12 @@
 //! `verify --user`: one user's finding, upserts and row.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::Args;
+use crate::cli::advice::{self, PROGRAM};
 use crate::cli::explain::ShownRow;
 use crate::cli::output;
 use crate::reconcile::story::{Story, StoryRecord};
@@ -16,11 +16,14 @@ use crate::replica::{CompanyId, MessageId, Snapshot, Version};
 
 #[derive(Serialize)]
 struct Report {
+    warnings: Vec<String>,
+    verdict: String,
     user_id: Uuid,
     finding: &'static str,
     field: Option<Column>,
     events: Vec<ShownEvent>,
     row: Option<ShownRow>,
+    next_step: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -29,7 +32,7 @@ struct ShownEvent {
     offset: i64,
     version: Version,
     company_id: Option<CompanyId>,
-    /// As initials.
+    /// The person's name, shown as initials.
     display_name: String,
     message_id: Option<MessageId>,
 }
@@ -42,18 +45,19 @@ pub fn run(args: &Args, user_id: Uuid) -> anyhow::Result<ExitCode> {
         user.has(Finding::NotCovered) || tally::is_overdue(user, comparison.started_at)
     });
     args.format.print(&Report {
+        warnings: advice::warnings(&comparison.disagreements),
+        verdict: match finding {
+            Finding::Ok => "The row agrees with the topics.".to_owned(),
+            _ if finding.is_drift() => "The row has drifted.".to_owned(),
+            _ => format!("No drift was found, but the row is {}.", finding.label()),
+        },
+        next_step: (finding != Finding::Ok).then(|| format!("{PROGRAM} explain {user_id}")),
         user_id,
         finding: finding.label(),
         field: finding.column(),
         events: records.into_iter().filter_map(show).collect(),
         row: user.as_ref().and_then(ShownRow::of),
     })?;
-    if finding.is_drift() && !args.format.json {
-        writeln!(
-            io::stdout(),
-            "\nThe row has drifted. `wallet-identity-sync explain {user_id}` says what repairs it."
-        )?;
-    }
     Ok(output::exit_status(finding.is_drift() || args.strict && is_unproven))
 }
 

@@ -7,9 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::Args;
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::builder::{
+    BoolishValueParser, NonEmptyStringValueParser, PathBufValueParser, TypedValueParser,
+};
 
 use self::sasl::SaslSettings;
+use super::tidy::{Tidy, name};
 use super::{BadSettings, seconds};
 use crate::kafka::{Address, Cluster, Security};
 use crate::tls::{TlsFile, TlsFiles};
@@ -18,12 +21,8 @@ use crate::tls::{TlsFile, TlsFiles};
 #[command(next_help_heading = "Kafka")]
 pub struct KafkaSettings {
     /// Some of the cluster's brokers, separated by commas
-    #[arg(
-        long,
-        env = "WALLET_SYNC_KAFKA_BROKERS",
-        value_name = "HOST:PORT",
-        value_delimiter = ','
-    )]
+    #[arg(long, env = "WALLET_SYNC_KAFKA_BROKERS", value_name = "HOST:PORT")]
+    #[arg(value_delimiter = ',', value_parser = Tidy(str::parse::<Address>))]
     kafka_brokers: Vec<Address>,
 
     /// The consumer group
@@ -33,12 +32,12 @@ pub struct KafkaSettings {
         value_name = "NAME",
         default_value = "wallet-identity-users"
     )]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    #[arg(value_parser = Tidy(NonEmptyStringValueParser::new().try_map(|text| name(&text))))]
     pub group: String,
 
     /// The limit on connecting and on a request
     #[arg(long, env = "WALLET_SYNC_KAFKA_TIMEOUT", value_name = "SECONDS")]
-    #[arg(default_value = "15", value_parser = seconds)]
+    #[arg(default_value = "15", value_parser = Tidy(seconds))]
     pub kafka_timeout: Duration,
 
     /// Connect over TLS; giving any of the next three files does too
@@ -48,19 +47,23 @@ pub struct KafkaSettings {
         value_name = "true|false",
         hide_possible_values = true
     )]
-    #[arg(num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    #[arg(value_parser = Tidy(BoolishValueParser::new()))]
     kafka_tls: Option<bool>,
 
     /// The brokers' CA, in PEM, in place of the system's
     #[arg(long, env = "WALLET_SYNC_KAFKA_CA_FILE", value_name = "FILE")]
+    #[arg(value_parser = Tidy(PathBufValueParser::new()))]
     kafka_ca_file: Option<PathBuf>,
 
     /// The client certificate for mutual TLS, in PEM
     #[arg(long, env = "WALLET_SYNC_KAFKA_CERT_FILE", value_name = "FILE")]
+    #[arg(value_parser = Tidy(PathBufValueParser::new()))]
     kafka_cert_file: Option<PathBuf>,
 
     /// Its unencrypted key, in PEM
     #[arg(long, env = "WALLET_SYNC_KAFKA_KEY_FILE", value_name = "FILE")]
+    #[arg(value_parser = Tidy(PathBufValueParser::new()))]
     kafka_key_file: Option<PathBuf>,
 
     #[command(flatten)]

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use clap::builder::PossibleValue;
+use clap::builder::{EnumValueParser, PathBufValueParser, PossibleValue, StringValueParser};
 use clap::{Args, ValueEnum};
 use ureq::http::Uri;
 
 use super::tls_file;
 use crate::config::otel::http_url;
 use crate::config::secret::Secret;
+use crate::config::tidy::Tidy;
 use crate::kafka::{Credentials, Extension, Issuer, Mechanism, ReadSecret, Tokens};
 use crate::tls::TlsFiles;
 
@@ -24,10 +25,12 @@ pub struct SaslSettings {
         value_name = "MECHANISM",
         ignore_case = true
     )]
+    #[arg(value_parser = Tidy(EnumValueParser::<Mechanism>::new()))]
     kafka_sasl_mechanism: Option<Mechanism>,
 
     /// The SASL user; with oauthbearer, the client id
     #[arg(long, env = "WALLET_SYNC_KAFKA_SASL_USERNAME", value_name = "NAME")]
+    #[arg(value_parser = Tidy(StringValueParser::new()))]
     kafka_sasl_username: Option<String>,
 
     /// The SASL password; with oauthbearer, the client secret
@@ -36,24 +39,27 @@ pub struct SaslSettings {
 
     /// A file that holds the password or the client secret
     #[arg(long, env = "WALLET_SYNC_KAFKA_SASL_PASSWORD_FILE", value_name = "FILE")]
+    #[arg(value_parser = Tidy(PathBufValueParser::new()))]
     kafka_sasl_password_file: Option<PathBuf>,
 
     /// With oauthbearer, the OIDC issuer's token endpoint
     #[arg(long, env = "WALLET_SYNC_KAFKA_SASL_OAUTH_TOKEN_URL", value_name = "URL")]
-    #[arg(value_parser = token_url)]
+    #[arg(value_parser = Tidy(token_url))]
     kafka_sasl_oauth_token_url: Option<Uri>,
 
     /// The scope to ask the issuer for
     #[arg(long, env = "WALLET_SYNC_KAFKA_SASL_OAUTH_SCOPE", value_name = "SCOPE")]
+    #[arg(value_parser = Tidy(StringValueParser::new()))]
     kafka_sasl_oauth_scope: Option<String>,
 
     /// The issuer's CA, in PEM, in place of the system's
     #[arg(long, env = "WALLET_SYNC_KAFKA_SASL_OAUTH_CA_FILE", value_name = "FILE")]
+    #[arg(value_parser = Tidy(PathBufValueParser::new()))]
     kafka_sasl_oauth_ca_file: Option<PathBuf>,
 
     /// SASL extensions to send with the token, separated by commas
     #[arg(long, env = "WALLET_SYNC_KAFKA_SASL_OAUTH_EXTENSIONS", value_name = "KEY=VALUE")]
-    #[arg(value_delimiter = ',')]
+    #[arg(value_delimiter = ',', value_parser = Tidy(str::parse::<Extension>))]
     kafka_sasl_oauth_extensions: Vec<Extension>,
 }
 
@@ -102,7 +108,7 @@ impl SaslSettings {
         )?;
         let ca = tls_file("WALLET_SYNC_KAFKA_SASL_OAUTH_CA_FILE", &self.kafka_sasl_oauth_ca_file);
         let tls = TlsFiles { ca, ..TlsFiles::default() };
-        // Read once now, so that a bad file is refused at start.
+        // The file is read once now, so that a bad one is refused at start.
         tls.for_http()?;
         let scope = self.kafka_sasl_oauth_scope.clone();
         let issuer = Issuer { token_url, client_id, client_secret, scope, tls, timeout };
@@ -122,7 +128,7 @@ impl SaslSettings {
 }
 
 fn token_url(text: &str) -> Result<Uri, &'static str> {
-    http_url(text.trim()).ok_or("expected a URL such as https://HOST/oauth2/token")
+    http_url(text).ok_or("expected a URL such as https://HOST/oauth2/token")
 }
 
 impl ValueEnum for Mechanism {

@@ -6,11 +6,11 @@ use std::io;
 use bytes::{Buf, Bytes};
 
 use super::codec::malformed;
-use super::records::{Clock, Records};
-use super::{Entry, FallbackReason, codec};
+use super::records::{BatchRecords, Clock};
+use super::{FallbackReason, FetchItem, codec};
 use crate::kafka::Error;
 
-/// The base offset and the length, which the length does not count.
+/// The size of a batch's base offset and length fields, which its length does not include.
 const PREFIX_BYTES: usize = 12;
 const HEADER_BYTES: usize = 61;
 
@@ -24,25 +24,28 @@ pub struct Aborted {
     pub producer: i64,
 }
 
-pub struct Batches {
+pub struct RecordBatches {
     rest: Bytes,
-    /// Aborted transactions not yet reached, the next one last.
+    /// The aborted transactions that are still to come, with the next one at the end.
     aborted_ahead: Vec<Aborted>,
     /// Producers whose current transaction was aborted.
     aborting: HashSet<i64>,
+    /// A compressed batch whose memory has been asked for.
+    announced: Option<RecordBatch>,
     open: Option<OpenBatch>,
 }
 
 struct OpenBatch {
     base_offset: i64,
     next_offset: i64,
-    /// `None` if they are not to be applied.
-    records: Option<Records>,
+    /// The batch's records, or `None` if they are not to be applied.
+    records: Option<BatchRecords>,
+    decompressor_bytes: usize,
 }
 
-struct Batch {
+struct RecordBatch {
     base_offset: i64,
-    /// Compaction leaves this as it was, even if it removes every record.
+    /// The offset after the batch. Compaction does not change it, even if it removes every record.
     next_offset: i64,
     leader_epoch: i32,
     attributes: i16,
@@ -52,10 +55,16 @@ struct Batch {
     body: Bytes,
 }
 
-impl Batches {
-    pub fn new(bytes: Bytes, mut aborted: Vec<Aborted>) -> Batches {
+impl RecordBatches {
+    pub fn new(bytes: Bytes, mut aborted: Vec<Aborted>) -> RecordBatches {
         aborted.sort_unstable_by_key(|it| std::cmp::Reverse(it.first_offset));
-        Batches { rest: bytes, aborted_ahead: aborted, aborting: HashSet::new(), open: None }
+        RecordBatches {
+            rest: bytes,
+            aborted_ahead: aborted,
+            aborting: HashSet::new(),
+            announced: None,
+            open: None,
+        }
     }
 
     /// The leader epoch of the first batch, if the reply has one.
@@ -68,7 +77,7 @@ impl Batches {
         if !self.aborted_ahead.is_empty() {
             return Some(FallbackReason::Transactions);
         }
-        let first = Batch::split_from(&mut self.rest.clone()).ok()??;
+        let first = RecordBatch::split_from(&mut self.rest.clone()).ok()??;
         if first.attributes & TRANSACTIONAL != 0 {
             return Some(FallbackReason::Transactions);
         }
@@ -79,33 +88,56 @@ impl Batches {
         records.any(|record| !record.headers.is_empty()).then_some(FallbackReason::Headers)
     }
 
-    fn advance(&mut self) -> Result<Option<Entry>, Error> {
+    fn advance(&mut self) -> Result<Option<FetchItem>, Error> {
         let corrupt =
             |offset| move |cause: io::Error| Error::Corrupt { offset, cause: cause.to_string() };
         if let Some(open) = &mut self.open {
-            if let Some(record) = open.records.as_mut().and_then(Records::next) {
-                return Ok(Some(Entry::Record(record.map_err(corrupt(open.base_offset))?)));
+            if let Some(records) = &mut open.records {
+                let corrupt = corrupt(open.base_offset);
+                if let Some(bytes) = records.announce_large().map_err(corrupt)? {
+                    return Ok(Some(FetchItem::Needs(open.decompressor_bytes + bytes)));
+                }
+                if let Some(record) = records.next() {
+                    return Ok(Some(FetchItem::Record(record.map_err(corrupt)?)));
+                }
             }
-            return Ok(self.open.take().map(|ended| Entry::SkipTo(ended.next_offset)));
+            return Ok(self.open.take().map(|ended| FetchItem::SkipTo(ended.next_offset)));
         }
-        let base_offset = (&self.rest[..]).try_get_i64().unwrap_or_default();
-        let Some(batch) = Batch::split_from(&mut self.rest).map_err(corrupt(base_offset))? else {
-            return Ok(None);
+        let batch = match self.announced.take() {
+            Some(batch) => batch,
+            None => {
+                let base_offset = (&self.rest[..]).try_get_i64().unwrap_or_default();
+                match RecordBatch::split_from(&mut self.rest).map_err(corrupt(base_offset))? {
+                    Some(batch) if batch.attributes & CODEC != 0 => {
+                        let bytes = self.announced.insert(batch).decompressor_bytes();
+                        return Ok(Some(FetchItem::Needs(bytes)));
+                    }
+                    Some(batch) => batch,
+                    None => return Ok(None),
+                }
+            }
         };
+        let (base_offset, decompressor_bytes) = (batch.base_offset, batch.decompressor_bytes());
         let records = self.admits(&batch).then(|| batch.records()).transpose();
         let records = records.map_err(corrupt(base_offset))?;
-        self.open = Some(OpenBatch { base_offset, next_offset: batch.next_offset, records });
-        Ok(Some(Entry::Epoch(batch.leader_epoch)))
+        self.open = Some(OpenBatch {
+            base_offset,
+            next_offset: batch.next_offset,
+            records,
+            decompressor_bytes,
+        });
+        Ok(Some(FetchItem::Epoch(batch.leader_epoch)))
     }
 
-    fn admits(&mut self, batch: &Batch) -> bool {
+    fn admits(&mut self, batch: &RecordBatch) -> bool {
         while let Some(reached) =
             self.aborted_ahead.pop_if(|it| it.first_offset < batch.next_offset)
         {
             self.aborting.insert(reached.producer);
         }
         if batch.attributes & CONTROL != 0 {
-            // A marker, which ends its producer's transaction either way.
+            // This is a transaction marker. It ends its producer's transaction, whether by commit
+            // or abort.
             self.aborting.remove(&batch.producer);
             return false;
         }
@@ -115,8 +147,8 @@ impl Batches {
     }
 }
 
-impl Iterator for Batches {
-    type Item = Result<Entry, Error>;
+impl Iterator for RecordBatches {
+    type Item = Result<FetchItem, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let entry = self.advance();
@@ -127,9 +159,10 @@ impl Iterator for Batches {
     }
 }
 
-impl Batch {
-    /// `None` at the end, where the broker may have cut the last batch short.
-    fn split_from(rest: &mut Bytes) -> io::Result<Option<Batch>> {
+impl RecordBatch {
+    /// Takes the next batch off `rest`. It is `None` at the end, where the broker may have cut the
+    /// last batch short.
+    fn split_from(rest: &mut Bytes) -> io::Result<Option<RecordBatch>> {
         let Some(mut prefix) = rest.get(..PREFIX_BYTES) else { return Ok(None) };
         let (base_offset, length) = (prefix.get_i64(), prefix.get_i32());
         let length = usize::try_from(length).map_err(|_| malformed("its length is negative"))?;
@@ -153,7 +186,7 @@ impl Batch {
         body.advance(6); // The producer's epoch and sequence.
         let count = body.get_i32();
         let next_offset = base_offset.checked_add(i64::from(last_offset_delta) + 1);
-        Ok(Some(Batch {
+        Ok(Some(RecordBatch {
             base_offset,
             next_offset: next_offset.ok_or_else(|| malformed("its offsets overflow"))?,
             leader_epoch,
@@ -168,8 +201,12 @@ impl Batch {
         }))
     }
 
-    fn records(&self) -> io::Result<Records> {
+    fn decompressor_bytes(&self) -> usize {
+        codec::decompressor_bytes(self.attributes & CODEC, &self.body)
+    }
+
+    fn records(&self) -> io::Result<BatchRecords> {
         let input = codec::inflate(self.attributes & CODEC, self.body.clone())?;
-        Ok(Records::new(input, self.base_offset..self.next_offset, self.clock, self.count))
+        Ok(BatchRecords::new(input, self.base_offset..self.next_offset, self.clock, self.count))
     }
 }

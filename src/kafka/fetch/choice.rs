@@ -19,7 +19,7 @@ pub enum FetcherKind {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Choice {
+pub enum FetcherChoice {
     Kafka,
     Wire(FallbackReason),
 }
@@ -29,7 +29,7 @@ pub enum Choice {
 pub enum FallbackReason {
     #[error("the settings pin the wire fetcher")]
     Setting,
-    #[error("the broker does not accept Fetch version 0, as from Kafka 4")]
+    #[error("the broker is newer than the `kafka` crate, which knows only Fetch version 0")]
     NewBroker,
     #[error("a quota throttles the fetches")]
     Throttled,
@@ -45,14 +45,14 @@ pub enum FallbackReason {
     Skipped(i64),
     #[error("the record at offset {0} seems invalid, and may have headers")]
     Invalid(i64),
-    #[error("the record at offset {0} does not name its event type, which may be in a header")]
+    #[error("the type of the record at offset {0} may be in a header")]
     Untyped(i64),
     #[error("the `kafka` crate failed ({0})")]
     Failed(String),
 }
 
 impl FallbackReason {
-    /// Whether it is about the records, and so holds on any broker.
+    /// Whether the reason lies in the records, and so holds on any broker.
     pub(super) fn is_lasting(&self) -> bool {
         use FallbackReason::*;
         matches!(self, Compression | Headers | Transactions | Skipped(_) | Invalid(_) | Untyped(_))
@@ -70,23 +70,23 @@ impl FetcherKind {
     }
 }
 
-impl Choice {
+impl FetcherChoice {
     pub fn kind(&self) -> FetcherKind {
         match self {
-            Choice::Kafka => FetcherKind::Kafka,
-            Choice::Wire(_) => FetcherKind::Wire,
+            FetcherChoice::Kafka => FetcherKind::Kafka,
+            FetcherChoice::Wire(_) => FetcherKind::Wire,
         }
     }
 }
 
 /// Says why the choice was made.
-impl fmt::Display for Choice {
+impl fmt::Display for FetcherChoice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Choice::Kafka => {
+            FetcherChoice::Kafka => {
                 f.write_str("the broker accepts Fetch version 0 and the records are plain")
             }
-            Choice::Wire(fallback) => fallback.fmt(f),
+            FetcherChoice::Wire(fallback) => fallback.fmt(f),
         }
     }
 }

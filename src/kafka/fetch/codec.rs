@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use bytes::{Buf, Bytes};
 use ruzstd::decoding::StreamingDecoder;
+use ruzstd::decoding::errors::FrameDecoderError;
 
 pub type Input = Box<dyn BufRead + Send>;
 
@@ -11,15 +12,50 @@ pub type Input = Box<dyn BufRead + Send>;
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
 
-/// Snappy's longest copy is 64 bytes, and takes 3 to write.
+/// The most that snappy can compress by. Snappy's longest copy is 64 bytes, and takes 3 to write.
 const MAX_SNAPPY_RATIO: usize = 22;
 
-/// What the highest level, 22, asks for. The decoder takes memory only as the window fills.
+/// The window that zstd's highest level, 22, asks for. The decoder takes memory only as it fills.
 const MAX_ZSTD_WINDOW: u64 = 128 << 20;
+
+const ZSTD_BLOCK_BYTES: usize = 128 << 10;
+const GZIP_STATE_BYTES: usize = 48 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// The most memory that [`inflate`] takes for this batch, by the header of its stream. A header that
+/// makes no sense is left for the decompressor to refuse.
+pub fn decompressor_bytes(codec: i16, body: &[u8]) -> usize {
+    let snappy = |block: &[u8]| {
+        snap::raw::decompress_len(block).unwrap_or_default().min(body.len() * MAX_SNAPPY_RATIO)
+    };
+    let byte = |index: usize| usize::from(body.get(index).copied().unwrap_or_default());
+    let state = match codec {
+        0 => return 0,
+        // A producer cuts all its blocks to one size, so the first will do. It follows its 4-byte
+        // length.
+        2 if body.starts_with(XERIAL_MAGIC) => {
+            snappy(body.get(XERIAL_HEADER_BYTES + 4..).unwrap_or_default())
+        }
+        2 => snappy(body),
+        // LZ4 holds one block as it came, and two inflated.
+        3 => 3 << (8 + 2 * (byte(5) >> 4 & 7)),
+        // The decoder's buffer holds the window and a block, and doubles as it grows.
+        4 => {
+            // The decoder reports a frame's window only when it refuses the frame.
+            let window = match StreamingDecoder::new_with_max_window_size(body, 0) {
+                Err(FrameDecoderError::WindowSizeTooBig { requested, .. }) => requested,
+                _ => 0,
+            };
+            2 * window.min(MAX_ZSTD_WINDOW) as usize + ZSTD_BLOCK_BYTES
+        }
+        _ => GZIP_STATE_BYTES,
+    };
+    state + BUFFER_BYTES
+}
 
 pub fn inflate(codec: i16, body: Bytes) -> io::Result<Input> {
     fn buffered(stream: impl Read + Send + 'static) -> Input {
-        Box::new(BufReader::with_capacity(64 << 10, stream))
+        Box::new(BufReader::with_capacity(BUFFER_BYTES, stream))
     }
     Ok(match codec {
         0 => Box::new(io::Cursor::new(body)),

@@ -1,5 +1,6 @@
 //! Finds out whether the leader's log still continues from what we have read.
 
+use crate::kafka::connection::Reserve;
 use crate::kafka::leader::{Bound, Leader};
 use crate::kafka::{Discontinuity, Error};
 use crate::record::EpochOffset;
@@ -20,7 +21,7 @@ impl Leader {
         if resume_at >= position {
             return Ok(());
         }
-        // What lies past `read` came without an epoch, so the election may have been a clean one.
+        // The records after `read` came without an epoch, so we cannot tell whether they were lost.
         Err(Error::Discontinuity(Discontinuity::Truncated {
             resume_at,
             is_certain: divergence < read.offset,
@@ -42,11 +43,15 @@ impl Leader {
     }
 
     /// The epoch of the record before `position`, if the log still has one.
-    pub(super) fn epoch_before(&mut self, position: i64) -> Result<Option<EpochOffset>, Error> {
+    pub(super) fn epoch_before(
+        &mut self,
+        position: i64,
+        reserve: Reserve<'_>,
+    ) -> Result<Option<EpochOffset>, Error> {
         if position == 0 {
             return Ok(None);
         }
-        let reply = match self.peek(position - 1, &mut |_| ()) {
+        let reply = match self.peek(position - 1, reserve) {
             Err(error) if error.is_out_of_range() => return Ok(None),
             reply => reply?,
         };

@@ -18,19 +18,19 @@ use crate::record::{Record, TopicPartition};
 use crate::threads;
 
 pub struct KafkaCrate {
-    requests: Sender<Request>,
+    requests: Sender<CrateRequest>,
     replies: Receiver<Result<CrateReply, FallbackReason>>,
     timeout: Duration,
 }
 
-struct Request {
+struct CrateRequest {
     offset: i64,
     max_bytes: i32,
 }
 
 pub struct CrateReply {
     responses: Vec<Response>,
-    /// Of its records, which run without a gap from the one asked for.
+    /// The offsets of its records, which run without a gap from the one asked for.
     pub offsets: Range<i64>,
     pub high_watermark: i64,
 }
@@ -59,7 +59,7 @@ impl KafkaCrate {
     }
 
     pub fn fetch(&mut self, offset: i64, max_bytes: i32) -> Result<CrateReply, FallbackReason> {
-        self.requests.send(Request { offset, max_bytes }).map_err(failed)?;
+        self.requests.send(CrateRequest { offset, max_bytes }).map_err(failed)?;
         self.replies.recv_timeout(self.timeout).map_err(|_| failed("the broker is silent"))?
     }
 }
@@ -67,7 +67,7 @@ impl KafkaCrate {
 fn fetch(
     client: &mut KafkaClient,
     partition: &TopicPartition,
-    request: Request,
+    request: CrateRequest,
 ) -> Result<CrateReply, FallbackReason> {
     if !client.topics().contains(&partition.topic) {
         // Asking for the topic by name could create it.
@@ -90,7 +90,8 @@ fn fetch(
 }
 
 impl CrateReply {
-    /// They have no headers or times. Each is copied out of the reply only when it is asked for.
+    /// The reply's records, without headers or timestamps. Each is copied out only when it is asked
+    /// for.
     pub fn into_records(self) -> impl Iterator<Item = Record> {
         let present = |bytes: &[u8]| (!bytes.is_empty()).then(|| bytes.to_vec());
         (0..).map_while(move |index| {

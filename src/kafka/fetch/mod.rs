@@ -1,6 +1,6 @@
 //! Reads a partition's committed records in order, by whichever fetcher can do so correctly.
 //!
-//! Invariant: an offset is passed over only on the wire fetcher's word. Whatever the `kafka` crate
+//! Invariant: an offset is passed over only if the wire fetcher says so. Whatever the `kafka` crate
 //! returns is either confirmed by a wire fetch, or is thrown away and read again.
 
 mod batches;
@@ -15,7 +15,7 @@ mod wire;
 
 use std::time::Duration;
 
-pub use choice::{Choice, FallbackReason, FetcherKind, FetcherSetting};
+pub use choice::{FallbackReason, FetcherChoice, FetcherKind, FetcherSetting};
 pub use reader::Reader;
 
 use super::Error;
@@ -33,17 +33,20 @@ pub struct Watermarks {
 }
 
 pub struct Fetch {
-    entries: Entries,
+    entries: FetchItems,
     watermarks: Watermarks,
 }
 
-/// Lazy, so that a compressed batch is never held inflated.
-type Entries = Box<dyn Iterator<Item = Result<Entry, Error>> + Send>;
+/// A reply's items. They are read lazily, so that a compressed batch is never held inflated.
+type FetchItems = Box<dyn Iterator<Item = Result<FetchItem, Error>> + Send>;
 
 #[cfg_attr(test, derive(Debug, PartialEq))]
-pub enum Entry {
-    /// The leader epoch of the entries that follow.
+pub enum FetchItem {
+    /// The leader epoch of the items that follow.
     Epoch(i32),
+    /// Reading on will take this many bytes beside the reply, for a decompressor and a large
+    /// record.
+    Needs(usize),
     Record(Record),
     /// Nothing more to apply lies below this offset: only markers, aborted or compacted records.
     SkipTo(i64),

@@ -10,18 +10,20 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use super::route::Route;
-use super::{Choice, Entries, Entry, FallbackReason, FetcherSetting, Watermarks};
+use super::{FallbackReason, FetchItem, FetchItems, FetcherChoice, FetcherSetting, Watermarks};
 use crate::kafka::connection::Reserve;
 use crate::kafka::leader::{Bound, Leader};
 use crate::kafka::{Cluster, Discontinuity, Error};
 use crate::record::{EpochOffset, Record, TopicPartition};
 
-/// After an error it finds the leader again, and checks that the log still continues from its position.
+/// Reads one partition. After an error it finds the leader again, and checks that the log still
+/// continues from its position.
 pub struct Reader {
     cluster: Cluster,
     partition: TopicPartition,
+    cluster_id: String,
     topic_id: Uuid,
-    /// `None` after an error.
+    /// The connection to the leader, which is dropped after an error.
     leader: Option<Leader>,
     route: Route,
     position: i64,
@@ -30,13 +32,13 @@ pub struct Reader {
     /// Whether `read_up_to` has been checked against the present leader's log.
     is_validated: bool,
     fetched_from: i64,
-    ahead: iter::Peekable<Entries>,
-    /// The epoch of the entries now in front of `ahead`.
+    ahead: iter::Peekable<FetchItems>,
+    /// The leader epoch of the next items in `ahead`.
     batch_epoch: Option<i32>,
 }
 
 impl Reader {
-    /// Opens at offset 0.
+    /// Connects to the partition's leader, and starts at offset 0.
     pub fn open(
         cluster: &Cluster,
         partition: &TopicPartition,
@@ -48,6 +50,7 @@ impl Reader {
         Ok(Reader {
             cluster: cluster.clone(),
             partition: partition.clone(),
+            cluster_id: leader.cluster_id.clone(),
             topic_id: leader.topic_id,
             leader: Some(leader),
             route,
@@ -60,6 +63,10 @@ impl Reader {
         })
     }
 
+    pub fn cluster_id(&self) -> &str {
+        &self.cluster_id
+    }
+
     pub fn topic_id(&self) -> Uuid {
         self.topic_id
     }
@@ -69,12 +76,12 @@ impl Reader {
         self.position
     }
 
-    /// What to keep with the position, and give to [`Reader::resume`].
+    /// The point whose leader epoch is known. Store it with the position, for [`Reader::resume`].
     pub fn read_up_to(&self) -> Option<EpochOffset> {
         self.read_up_to
     }
 
-    pub fn choice(&self) -> Option<Choice> {
+    pub fn choice(&self) -> Option<FetcherChoice> {
         self.route.choice()
     }
 
@@ -109,8 +116,9 @@ impl Reader {
     pub fn timestamps(
         &mut self,
         offsets: Range<i64>,
+        reserve: Reserve<'_>,
     ) -> Result<HashMap<i64, DateTime<Utc>>, Error> {
-        self.with_leader(|_, leader| leader.timestamps(offsets))
+        self.with_leader(|_, leader| leader.timestamps(offsets, reserve))
     }
 
     /// Frees the records that were fetched but not handed out.
@@ -127,7 +135,7 @@ impl Reader {
     ) -> Result<Option<Watermarks>, Error> {
         self.discard();
         let fetch = self.with_leader(|reader, leader| {
-            reader.validate(leader)?;
+            reader.validate(leader, reserve)?;
             match reader.route.fetch(&reader.cluster, leader, reader.position, max_bytes, reserve) {
                 Err(error) if error.is_out_of_range() => Err(leader
                     .explain_out_of_range(reader.position)?
@@ -140,12 +148,17 @@ impl Reader {
         Ok(Some(fetch.watermarks))
     }
 
-    /// The next fetched record, if its offset is below `limit`.
-    pub fn next_below(&mut self, limit: i64) -> Result<Option<Record>, Error> {
+    /// The next fetched record, if its offset is below `limit`. `reserve` is told beforehand what
+    /// reading it takes beside the reply, if that is much.
+    pub fn next_below(
+        &mut self,
+        limit: i64,
+        reserve: Reserve<'_>,
+    ) -> Result<Option<Record>, Error> {
         loop {
             let is_beyond = match self.ahead.peek() {
-                Some(Ok(Entry::Record(record))) => record.offset >= limit,
-                Some(Ok(Entry::SkipTo(offset))) => *offset > limit,
+                Some(Ok(FetchItem::Record(record))) => record.offset >= limit,
+                Some(Ok(FetchItem::SkipTo(offset))) => *offset > limit,
                 _ => false,
             };
             if is_beyond {
@@ -153,14 +166,17 @@ impl Reader {
                 return Ok(None);
             }
             match self.ahead.next() {
-                Some(Ok(Entry::Epoch(epoch))) => self.batch_epoch = (epoch >= 0).then_some(epoch),
+                Some(Ok(FetchItem::Epoch(epoch))) => {
+                    self.batch_epoch = (epoch >= 0).then_some(epoch)
+                }
+                Some(Ok(FetchItem::Needs(bytes))) => reserve(bytes),
                 // A fetch begins at the start of the batch that holds its offset.
-                Some(Ok(Entry::Record(record))) if record.offset < self.position => {}
-                Some(Ok(Entry::Record(record))) => {
+                Some(Ok(FetchItem::Record(record))) if record.offset < self.position => {}
+                Some(Ok(FetchItem::Record(record))) => {
                     self.advance_to(record.offset + 1);
                     return Ok(Some(record));
                 }
-                Some(Ok(Entry::SkipTo(offset))) => self.advance_to(offset),
+                Some(Ok(FetchItem::SkipTo(offset))) => self.advance_to(offset),
                 Some(Err(error)) if self.position == self.fetched_from => return Err(error),
                 // What came before a bad batch is good. The next fetch meets the error first.
                 Some(Err(_)) | None => {
@@ -171,8 +187,8 @@ impl Reader {
         }
     }
 
-    /// For a record whose meaning may depend on its headers, which the crate does not see. Returns
-    /// whether the reader has gone back to it, to read it again by wire.
+    /// Goes back to read a record again by wire, since its meaning may depend on headers that the
+    /// crate does not see. Returns false if the crate is pinned or is not in use.
     pub fn reread_by_wire(&mut self, offset: i64, reason: FallbackReason) -> bool {
         let has_left = self.route.leave_crate(reason);
         if has_left {
@@ -195,7 +211,7 @@ impl Reader {
         }
     }
 
-    fn validate(&mut self, leader: &mut Leader) -> Result<(), Error> {
+    fn validate(&mut self, leader: &mut Leader, reserve: Reserve<'_>) -> Result<(), Error> {
         if self.is_validated {
             return Ok(());
         }
@@ -204,13 +220,13 @@ impl Reader {
         }
         // A position that came without its epoch gets one now, in time for the next election.
         if self.read_up_to.is_none_or(|read| read.offset < self.position) {
-            self.read_up_to = leader.epoch_before(self.position)?;
+            self.read_up_to = leader.epoch_before(self.position, reserve)?;
         }
         self.is_validated = true;
         Ok(())
     }
 
-    /// Keeps the connection only if `work` succeeds.
+    /// Lends `work` the leader's connection, and keeps that only if `work` succeeds.
     fn with_leader<T>(
         &mut self,
         work: impl FnOnce(&mut Reader, &mut Leader) -> Result<T, Error>,
@@ -229,7 +245,7 @@ impl Reader {
 
     fn reconnect(&mut self) -> Result<Leader, Error> {
         let leader = Leader::find(&self.cluster, &self.partition)?;
-        if leader.topic_id != self.topic_id {
+        if leader.topic_id != self.topic_id || leader.cluster_id != self.cluster_id {
             return Err(Error::Discontinuity(Discontinuity::TopicReplaced));
         }
         self.route.reconsider(&self.cluster, &leader)?;
@@ -238,6 +254,6 @@ impl Reader {
     }
 }
 
-fn nothing() -> Entries {
+fn nothing() -> FetchItems {
     Box::new(iter::empty())
 }

@@ -4,8 +4,8 @@ use std::io::Write;
 
 use bytes::BufMut;
 
-use super::Entry;
-use super::batches::Batches;
+use super::FetchItem;
+use super::batches::RecordBatches;
 use crate::fuzzing;
 use crate::record::{MAX_VALUE_BYTES, Record, Value};
 
@@ -30,6 +30,27 @@ fn a_value_that_inflates_past_the_limit_is_not_held_and_its_neighbour_is_read() 
         let records = read(batch(0, codec, &[bomb.clone(), record(1, b"next", 0)])).unwrap();
         let values: Vec<_> = records.into_iter().map(|record| record.value).collect();
         assert_eq!(values, [Value::TooLarge, Value::Bytes(b"next".into())], "{codec:?}");
+    }
+}
+
+#[test]
+fn memory_is_asked_for_before_a_decompressor_or_a_large_record_takes_it() {
+    const SIZE: usize = 3 << 20;
+    // The second array holds the least memory that each encoder's header calls for.
+    for (codec, least) in CODECS.into_iter().zip([0, 32 << 10, SIZE, 4 << 20, 128 << 10]) {
+        let reply = batch(0, codec, &[record(0, b"small", 0), record(1, &vec![b' '; SIZE], 0)]);
+        let (mut asked, mut records) = (0, 0);
+        for entry in RecordBatches::new(reply.into(), Vec::new()) {
+            match entry.unwrap() {
+                FetchItem::Needs(bytes) => asked = bytes,
+                FetchItem::Record(_) => {
+                    assert!(asked >= least + records * SIZE, "{codec:?} asked for {asked}");
+                    records += 1;
+                }
+                FetchItem::Epoch(_) | FetchItem::SkipTo(_) => {}
+            }
+        }
+        assert_eq!(records, 2);
     }
 }
 
@@ -81,21 +102,23 @@ fn a_damaged_batch_is_refused_or_gives_only_offsets_that_it_covers() {
     let records = [record(0, &b"value ".repeat(20), 2), record(1, b"", 0), record(2, b"{}", 1)];
     fuzzing::run(&CODECS.map(|codec| batch(7, codec, &records)), |bytes| {
         let mut offsets = Vec::new();
-        // Sealed again, or the checksum would keep every fault from the parser.
-        for entry in Batches::new(sealed(bytes.to_vec()).into(), Vec::new()).map_while(Result::ok) {
+        // The batch gets a new checksum, or no damage would get as far as the parser.
+        for entry in
+            RecordBatches::new(sealed(bytes.to_vec()).into(), Vec::new()).map_while(Result::ok)
+        {
             match entry {
-                Entry::Epoch(_) => {}
-                Entry::Record(record) => offsets.push(record.offset),
-                Entry::SkipTo(next) => assert!(offsets.drain(..).all(|offset| offset < next)),
+                FetchItem::Epoch(_) | FetchItem::Needs(_) => {}
+                FetchItem::Record(record) => offsets.push(record.offset),
+                FetchItem::SkipTo(next) => assert!(offsets.drain(..).all(|offset| offset < next)),
             }
         }
     });
 }
 
 fn read(reply: Vec<u8>) -> Result<Vec<Record>, String> {
-    let records = Batches::new(reply.into(), Vec::new()).filter_map(|entry| match entry {
-        Ok(Entry::Record(record)) => Some(Ok(record)),
-        Ok(Entry::SkipTo(_) | Entry::Epoch(_)) => None,
+    let records = RecordBatches::new(reply.into(), Vec::new()).filter_map(|entry| match entry {
+        Ok(FetchItem::Record(record)) => Some(Ok(record)),
+        Ok(FetchItem::SkipTo(_) | FetchItem::Epoch(_) | FetchItem::Needs(_)) => None,
         Err(error) => Some(Err(error.to_string())),
     });
     records.collect()

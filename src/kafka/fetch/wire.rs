@@ -8,15 +8,15 @@ use chrono::{DateTime, Utc};
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
-use super::batches::{Aborted, Batches};
-use super::{Entry, Fetch, LONG_POLL, Watermarks};
+use super::batches::{Aborted, RecordBatches};
+use super::{Fetch, FetchItem, LONG_POLL, Watermarks};
 use crate::kafka::Error;
 use crate::kafka::connection::Reserve;
 use crate::kafka::leader::{Leader, READ_COMMITTED};
 use crate::kafka::versions::{millis, topic_name};
 
 pub struct WireReply {
-    pub batches: Batches,
+    pub batches: RecordBatches,
     pub watermarks: Watermarks,
 }
 
@@ -42,26 +42,34 @@ impl Leader {
         self.request(offset, 1, Duration::ZERO, reserve)
     }
 
-    /// Leaves out records that have no timestamp, or that can no longer be read.
+    /// Fetches the timestamps at these offsets. It leaves out records that have none, or that can
+    /// no longer be read.
     pub(super) fn timestamps(
         &mut self,
         mut offsets: Range<i64>,
+        reserve: Reserve<'_>,
     ) -> Result<HashMap<i64, DateTime<Utc>>, Error> {
         const FETCH_BYTES: i32 = 1 << 20;
         let mut timestamps = HashMap::new();
         while !offsets.is_empty() {
             let from = offsets.start;
-            let reply = match self.request(from, FETCH_BYTES, Duration::ZERO, &mut |_| ()) {
+            let mut reply_bytes = 0;
+            let mut reserve_reply = |bytes| {
+                reply_bytes = bytes;
+                reserve(bytes);
+            };
+            let reply = match self.request(from, FETCH_BYTES, Duration::ZERO, &mut reserve_reply) {
                 Err(error) if error.is_out_of_range() => None,
                 reply => reply?,
             };
             for entry in reply.into_iter().flat_map(|reply| reply.batches) {
                 match entry? {
-                    Entry::Record(record) => {
+                    FetchItem::Record(record) => {
                         timestamps.extend(record.timestamp.map(|time| (record.offset, time)))
                     }
-                    Entry::SkipTo(offset) => offsets.start = offset,
-                    Entry::Epoch(_) => {}
+                    FetchItem::SkipTo(offset) => offsets.start = offset,
+                    FetchItem::Needs(bytes) => reserve(reply_bytes + bytes),
+                    FetchItem::Epoch(_) => {}
                 }
             }
             if offsets.start <= from {
@@ -106,7 +114,7 @@ impl Leader {
         let aborted =
             aborted.map(|it| Aborted { first_offset: it.first_offset, producer: it.producer_id.0 });
         Ok(Some(WireReply {
-            batches: Batches::new(found.records.unwrap_or_default(), aborted.collect()),
+            batches: RecordBatches::new(found.records.unwrap_or_default(), aborted.collect()),
             watermarks: Watermarks {
                 last_stable: found.last_stable_offset,
                 high: found.high_watermark,

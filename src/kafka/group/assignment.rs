@@ -10,11 +10,12 @@ use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use crate::kafka::versions::topic_name;
 use crate::record::TopicPartition;
 
-/// Every client's default, so that another program's member does not lock this one out.
+/// The assignor that we offer. It is every client's default, so that another program's member does
+/// not lock this one out.
 pub const ASSIGNOR: &str = "range";
 
 /// The partitions of each topic that exists.
-pub type Layout = BTreeMap<String, Vec<TopicPartition>>;
+pub type PartitionsByTopic = BTreeMap<String, Vec<TopicPartition>>;
 
 pub fn subscription(topics: &[String]) -> Bytes {
     let topics = topics.iter().cloned().map(StrBytes::from_string).collect();
@@ -49,7 +50,10 @@ pub fn assigned_partitions(assignment: Bytes) -> Vec<TopicPartition> {
 
 /// Divides each topic's partitions evenly among its subscribers, in consecutive ranges. Returns the
 /// partitions for each subscription.
-pub fn by_range(subscriptions: &[Vec<String>], layout: &Layout) -> Vec<Vec<TopicPartition>> {
+pub fn by_range(
+    subscriptions: &[Vec<String>],
+    layout: &PartitionsByTopic,
+) -> Vec<Vec<TopicPartition>> {
     let mut shares = vec![Vec::new(); subscriptions.len()];
     for (topic, partitions) in layout {
         let takers =
@@ -72,7 +76,8 @@ fn encode(message: &impl Encodable) -> Bytes {
     bytes.freeze()
 }
 
-/// Later versions only append fields. An empty assignment may come as no bytes at all.
+/// Decodes any version as version 0, since later ones only append fields. An empty assignment may
+/// come as no bytes at all.
 fn decode<T: Decodable + Default>(mut bytes: Bytes) -> T {
     bytes.try_get_i16().ok().and_then(|_version| T::decode(&mut bytes, 0).ok()).unwrap_or_default()
 }
@@ -89,7 +94,7 @@ mod tests {
                 (0..count).map(|index| TopicPartition { topic: name.to_owned(), index }).collect(),
             )
         };
-        let layout = Layout::from([topic("a", 7), topic("b", 1)]);
+        let layout = PartitionsByTopic::from([topic("a", 7), topic("b", 1)]);
         let both = vec!["a".to_owned(), "b".to_owned()];
         let shares = by_range(&[vec!["a".to_owned()], both.clone(), both, vec![]], &layout);
         let shown = |share: &Vec<TopicPartition>| {

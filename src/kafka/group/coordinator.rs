@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::assignment::{self, ASSIGNOR};
 use crate::kafka::connection::Connection;
-use crate::kafka::error::Resource;
+use crate::kafka::error::AclResource;
 use crate::kafka::versions::{millis, topic_name};
 use crate::kafka::{Address, Cluster, Error, Topic};
 use crate::record::TopicPartition;
@@ -22,7 +22,7 @@ pub struct Coordinator {
     cluster: Cluster,
     pub(super) connection: Connection,
     pub(super) group: GroupId,
-    pub(super) resource: Resource,
+    pub(super) resource: AclResource,
 }
 
 impl Coordinator {
@@ -36,7 +36,7 @@ impl Coordinator {
     }
 
     pub(super) fn find(cluster: &Cluster, group: &str) -> Result<Coordinator, Error> {
-        let resource = Resource::Group(group.to_owned());
+        let resource = AclResource::Group(group.to_owned());
         let group = StrBytes::from_string(group.to_owned());
         let request = FindCoordinatorRequest::default().with_key(group.clone());
         let (reply, open) = cluster.ask_any(|connection| connection.call(&request))?;
@@ -48,7 +48,8 @@ impl Coordinator {
         Ok(Coordinator { cluster: cluster.clone(), connection, group: GroupId(group), resource })
     }
 
-    /// The inner error is the topic's own: it is missing, or we may not see it.
+    /// Gets a topic's metadata from the coordinator. The inner error is the topic's own: it is
+    /// missing, or we may not see it.
     pub fn topic(&mut self, name: &str) -> Result<Result<Topic, Error>, Error> {
         match self.cluster.topic_from(&mut self.connection, name) {
             Err(absent @ (Error::MissingTopic(_) | Error::Denied(_))) => Ok(Err(absent)),
@@ -76,7 +77,7 @@ impl Coordinator {
         let mut offsets = HashMap::new();
         for topic in reply.topics {
             for found in topic.partitions {
-                Resource::Topic(topic.name.to_string()).check(found.error_code)?;
+                AclResource::Topic(topic.name.to_string()).check(found.error_code)?;
                 if found.committed_offset >= 0 {
                     let partition = TopicPartition {
                         topic: topic.name.to_string(),

@@ -14,8 +14,8 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::Coordinator;
-use super::assignment::{self, Layout};
-use crate::kafka::error::Resource;
+use super::assignment::{self, PartitionsByTopic};
+use crate::kafka::error::AclResource;
 use crate::kafka::versions::topic_name;
 use crate::kafka::{Cluster, Error};
 use crate::record::TopicPartition;
@@ -34,7 +34,7 @@ pub struct Member {
 
 struct Assigned {
     topics: Vec<String>,
-    layout: Layout,
+    layout: PartitionsByTopic,
 }
 
 /// An answer that holds only while we are in the current generation.
@@ -67,7 +67,8 @@ impl Member {
         self.generation
     }
 
-    /// Waits for the other members, for up to the session timeout. Returns our partitions.
+    /// Joins the group and returns our partitions. It waits for the other members for up to the
+    /// session timeout.
     pub fn join(&mut self) -> Result<GroupOutcome<Vec<TopicPartition>>, Error> {
         self.as_member(|member, coordinator| {
             let request =
@@ -111,7 +112,8 @@ impl Member {
         })
     }
 
-    /// The coordinator does not watch topics, so the group's leader rejoins when their partitions change.
+    /// Asks for a rebalance if we lead the group and the topics' partitions have changed, since the
+    /// coordinator does not watch them.
     pub fn review_assignment(&mut self) -> Result<GroupOutcome, Error> {
         let is_current = self.with_coordinator(|member, coordinator| match &member.assigned {
             Some(assigned) => Ok(layout(coordinator, &assigned.topics)? == assigned.layout),
@@ -147,7 +149,7 @@ impl Member {
                         // A deleted topic has no offsets to keep.
                         ResponseError::UnknownTopicOrPartition => {}
                         ResponseError::TopicAuthorizationFailed => {
-                            return Err(Resource::Topic(topic.name.to_string()).error(code));
+                            return Err(AclResource::Topic(topic.name.to_string()).error(code));
                         }
                         _ => return Err(coordinator.resource.error(code)),
                     }
@@ -157,6 +159,8 @@ impl Member {
         })
     }
 
+    /// Leaves the group. If this fails the member keeps its id. Under a new one, its next join
+    /// would wait for the old one's session to end.
     pub fn leave(&mut self) -> Result<(), Error> {
         if self.id.is_empty() {
             return Ok(());
@@ -164,8 +168,10 @@ impl Member {
         self.with_coordinator(|member, coordinator| {
             let request = LeaveGroupRequest::default()
                 .with_group_id(coordinator.group.clone())
-                .with_member_id(std::mem::take(&mut member.id));
-            coordinator.resource.check(coordinator.connection.call(&request)?.error_code)
+                .with_member_id(member.id.clone());
+            coordinator.resource.check(coordinator.connection.call(&request)?.error_code)?;
+            member.id = StrBytes::default();
+            Ok(())
         })
     }
 
@@ -233,9 +239,10 @@ impl Member {
     }
 }
 
-/// A topic that is missing or denied is left out, so that it does not hold up the other.
-fn layout(coordinator: &mut Coordinator, topics: &[String]) -> Result<Layout, Error> {
-    let mut layout = Layout::new();
+/// Lists each topic's partitions. A topic that is missing or denied is left out, so that it does
+/// not hold up the other.
+fn layout(coordinator: &mut Coordinator, topics: &[String]) -> Result<PartitionsByTopic, Error> {
+    let mut layout = PartitionsByTopic::new();
     for name in topics {
         if let Ok(topic) = coordinator.topic(name)? {
             layout.insert(name.clone(), topic.partitions());

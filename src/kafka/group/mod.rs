@@ -6,4 +6,5 @@ mod describe;
 mod member;
 
 pub use coordinator::Coordinator;
+pub use describe::GroupMember;
 pub use member::{GroupOutcome, Member};

@@ -20,7 +20,7 @@ pub trait Transport {
     fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error>;
 }
 
-/// Called each time the secret is needed, so that a rotated one is picked up.
+/// Reads a secret. It is called for each use, so that a rotated secret is picked up.
 pub type ReadSecret = Arc<dyn Fn() -> anyhow::Result<String> + Send + Sync>;
 
 #[derive(Clone)]
@@ -41,12 +41,12 @@ pub enum Mechanism {
 #[derive(Clone)]
 pub struct Extension(String);
 
-struct Reply {
+struct SaslReply {
     challenge: Bytes,
     session_lifetime: Option<Duration>,
 }
 
-/// Returns how long the session lasts, if the broker limits it.
+/// Logs in, and returns how long the session lasts, if the broker limits it.
 pub fn log_in(
     connection: &mut impl Transport,
     credentials: &Credentials,
@@ -80,7 +80,7 @@ fn prove_password(
     connection: &mut impl Transport,
     mut session: Session,
 ) -> Result<Option<Duration>, Error> {
-    let mut reply: Option<Reply> = None;
+    let mut reply: Option<SaslReply> = None;
     loop {
         let mut answer = Vec::new();
         let state = session.step(reply.as_ref().map(|it| &*it.challenge), &mut answer);
@@ -94,7 +94,7 @@ fn prove_password(
     }
 }
 
-/// RFC 7628.
+/// Logs in with an OAuth token, as RFC 7628 describes.
 fn present_token(
     connection: &mut impl Transport,
     token: &str,
@@ -126,7 +126,7 @@ fn handshake(connection: &mut impl Transport, mechanism: Mechanism) -> Result<()
     }
 }
 
-fn authenticate(connection: &mut impl Transport, message: Vec<u8>) -> Result<Reply, Error> {
+fn authenticate(connection: &mut impl Transport, message: Vec<u8>) -> Result<SaslReply, Error> {
     let reply =
         connection.call(&SaslAuthenticateRequest::default().with_auth_bytes(message.into()))?;
     if let Some(code) = ResponseError::try_from_code(reply.error_code) {
@@ -134,7 +134,7 @@ fn authenticate(connection: &mut impl Transport, message: Vec<u8>) -> Result<Rep
         return Err(Error::Login(reason));
     }
     let lifetime_ms = u64::try_from(reply.session_lifetime_ms).ok().filter(|ms| *ms > 0);
-    Ok(Reply {
+    Ok(SaslReply {
         challenge: reply.auth_bytes,
         session_lifetime: lifetime_ms.map(Duration::from_millis),
     })

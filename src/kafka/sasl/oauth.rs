@@ -17,7 +17,7 @@ use crate::tls::TlsFiles;
 
 /// After a failed request, logins share its error for this long instead of asking again.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(1);
-/// For a token that does not say when it expires.
+/// The lifetime of a token that does not say when it expires.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(60);
 const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const MAX_REPLY_BYTES: u64 = 1 << 20;
@@ -46,8 +46,9 @@ pub struct Issuer {
 pub struct Tokens {
     issuer: Issuer,
     token: Mutex<Option<Token>>,
-    /// Locked for the length of a request, so that there is one at a time.
-    last_failure: Mutex<Option<Failure>>,
+    /// The latest failure. Its lock is held for the length of a request, so that only one runs at a
+    /// time.
+    last_failure: Mutex<Option<IssuerFailure>>,
 }
 
 #[derive(Clone)]
@@ -57,7 +58,7 @@ struct Token {
     lifetime: Duration,
 }
 
-struct Failure {
+struct IssuerFailure {
     cause: String,
     at: Instant,
 }
@@ -68,7 +69,8 @@ impl Tokens {
         Tokens { issuer, token: Mutex::default(), last_failure: Mutex::default() }
     }
 
-    /// While the issuer is slow or down, the old token serves until it expires.
+    /// The token to log in with. While the issuer is slow or down, the old token serves until it
+    /// expires.
     pub(super) fn current(&self) -> anyhow::Result<String> {
         let cached = |is_usable: fn(&Token) -> bool| {
             lock(&self.token).clone().filter(is_usable).map(|token| token.text)
@@ -86,9 +88,8 @@ impl Tokens {
             Some(failure) => failure,
             None => match self.issuer.request() {
                 Ok(token) => return Ok(lock(&self.token).insert(token).text.clone()),
-                Err(error) => {
-                    last_failure.insert(Failure { cause: format!("{error:#}"), at: Instant::now() })
-                }
+                Err(error) => last_failure
+                    .insert(IssuerFailure { cause: format!("{error:#}"), at: Instant::now() }),
             },
         };
         cached(Token::is_valid)
@@ -101,7 +102,8 @@ impl Tokens {
 }
 
 impl Token {
-    /// A connection logs in again later than this, and so gets a new token.
+    /// Whether the token is young enough to hand out. A connection logs in again after three
+    /// quarters of its session, when this is false, and so gets a new token.
     fn is_fresh(&self) -> bool {
         self.requested.elapsed() < self.lifetime * 2 / 3
     }

@@ -11,7 +11,7 @@ use r2d2_postgres::PostgresConnectionManager;
 use super::server::Server;
 use super::session::Session;
 use super::target::{Target, Wanted};
-use super::timeout_proxy::{State, TimeoutProxy};
+use super::timeout_proxy::{ProxyState, TimeoutProxy};
 use crate::postgres::error::describe;
 use crate::tls::ConnectorCache;
 
@@ -19,13 +19,14 @@ use crate::tls::ConnectorCache;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Connector {
-    /// Called for each connection, so that a rotated password or certificate is picked up.
+    /// Reads the settings. It is called for each connection, so that a rotated password or
+    /// certificate is picked up.
     read_target: Box<dyn Fn() -> anyhow::Result<Target> + Send + Sync>,
     tls: ConnectorCache,
     server_count: u32,
 }
 
-pub(super) struct Connection {
+pub(super) struct ServerConnection {
     pub session: Session,
     pub proxy: TimeoutProxy,
 }
@@ -36,14 +37,15 @@ struct ServerInfo {
     is_standby: bool,
     is_read_only: bool,
     has_plan_cache_mode: bool,
-    /// As [`TimeoutProxy::endpoints`] has them, if nothing stands between the two.
+    /// Both ends' addresses as the server sees them. They equal [`TimeoutProxy::endpoints`] only if
+    /// no pooler or proxy is in between.
     endpoints: Option<String>,
 }
 
 /// How well a server matches `target_session_attrs`.
 enum Suitability {
     Preferred,
-    /// To be used if no other server is better.
+    /// The server is used only if no other is better.
     Fallback,
     Unsuitable(&'static str),
 }
@@ -65,8 +67,8 @@ impl Connector {
         timeout * 2 * self.server_count
     }
 
-    /// The error says what was wrong with each server.
-    pub(super) fn connect(&self, timeout: Duration) -> Result<Connection, String> {
+    /// Connects to the best server. The error says what was wrong with each server.
+    pub(super) fn connect(&self, timeout: Duration) -> Result<ServerConnection, String> {
         let (target, tls) = self.read_settings().map_err(|error| format!("{error:#}"))?;
         let timeout = target.connect_timeout.map_or(timeout, |given| given.min(timeout));
         let (mut causes, mut fallback) = (Vec::new(), None);
@@ -99,7 +101,7 @@ fn open(
     tls: &MakeTlsConnector,
     server: &Server,
     timeout: Duration,
-) -> Result<(Connection, ServerInfo), String> {
+) -> Result<(ServerConnection, ServerInfo), String> {
     let log_in = |config| {
         let mut client = PostgresConnectionManager::new(config, tls.clone()).connect()?;
         let info = ServerInfo::of(&mut client)?;
@@ -111,9 +113,11 @@ fn open(
         (Ok((client, info)), _) => {
             let is_direct = proxy.endpoints.is_some() && proxy.endpoints == info.endpoints;
             let session = Session::new(client, is_direct && info.has_plan_cache_mode);
-            Ok((Connection { session, proxy }, info))
+            Ok((ServerConnection { session, proxy }, info))
         }
-        (Err(_), State::CutAfter(silence)) => Err(format!("silent for {} s", silence.as_secs())),
+        (Err(_), ProxyState::CutAfter(silence)) => {
+            Err(format!("silent for {} s", silence.as_secs()))
+        }
         (Err(error), _) => Err(describe(&error)),
     }
 }
@@ -156,7 +160,7 @@ impl ServerInfo {
     }
 }
 
-impl Drop for Connection {
+impl Drop for ServerConnection {
     /// Dropping a `Client` blocks until the server closes its end, so that wait needs a deadline.
     fn drop(&mut self) {
         self.proxy.await_server(CLOSE_TIMEOUT);

@@ -17,7 +17,7 @@ pub struct Pair {
     pub is_quotable: bool,
 }
 
-/// In order; of two with the same keyword, the later wins.
+/// Returns the pairs in order. Of two with the same keyword, the later wins.
 pub fn parse(text: &str) -> anyhow::Result<Vec<Pair>> {
     let mut pairs = Pairs::default();
     match text.strip_prefix("postgres://").or(text.strip_prefix("postgresql://")) {
@@ -29,7 +29,7 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Pair>> {
     Ok(pairs.found)
 }
 
-/// For a string that was refused: the driver that it seems to be written for.
+/// Names the driver that a refused string seems to be written for.
 pub fn foreign_kind(text: &str) -> Option<&'static str> {
     const NPGSQL: [&str; 8] =
         ["host", "server", "port", "database", "username", "user id", "userid", "password"];
@@ -56,8 +56,8 @@ impl Pairs {
         self.found.push(Pair { keyword: keyword.to_owned(), value, is_quotable: self.is_quotable });
     }
 
-    /// `keyword = value`, separated by white space. A value may be in single quotes, and a
-    /// backslash escapes the next character.
+    /// Reads pairs of `keyword = value`, separated by white space. A value may be in single quotes,
+    /// and a backslash escapes the next character.
     fn read_keywords(&mut self, text: &str) -> anyhow::Result<()> {
         let mut rest = text.trim_start_matches(is_space);
         while !rest.is_empty() {
@@ -130,7 +130,7 @@ impl Pairs {
     }
 }
 
-/// Into what precedes the `@`, if there is one before the options, and what follows it.
+/// Splits a URL into the credentials before its `@`, if it has any, and the rest.
 fn split_credentials(url: &str) -> anyhow::Result<(&str, &str)> {
     let Some((before, after)) = url.split_once('@') else { return Ok(("", url)) };
     let (location, query) = before.split_once('?').unwrap_or((before, ""));
@@ -169,7 +169,7 @@ fn split_before(text: &str, is_end: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(is_end).unwrap_or(text.len()))
 }
 
-/// C's `isspace`.
+/// Whether C's `isspace`, which libpq uses, would take this for white space.
 fn is_space(c: char) -> bool {
     c.is_ascii_whitespace() || c == '\x0b'
 }

@@ -16,6 +16,6 @@ mod tests;
 mod timeout_proxy;
 
 pub use connector::Connector;
-pub use pool::Database;
-pub(super) use session::Session;
+pub(super) use pool::SessionPool;
+pub(super) use session::{Parameters, Session, Stage};
 pub use target::{Access, Target};

@@ -42,11 +42,13 @@ const SUPPORTED: &[(&str, Option<&str>)] = &[
     ("ssl_max_protocol_version", Some("PGSSLMAXPROTOCOLVERSION")),
 ];
 
-/// These tune only what is never used: GSSAPI, TLS compression and newer protocol versions.
+/// Keywords that are accepted and ignored. They tune only what is never used: GSSAPI, TLS
+/// compression and newer protocol versions.
 const WITHOUT_EFFECT: &[&str] =
     &["krbsrvname", "gsslib", "gssdelegation", "sslcompression", "max_protocol_version"];
 
-/// A variable is listed if passing over it could make a connection less secure than psql's.
+/// Keywords that are refused. A variable is listed if passing over it could make a connection less
+/// secure than psql's.
 const UNSUPPORTED: &[(&str, Option<&str>)] = &[
     ("service", Some("PGSERVICE")),
     ("requirepeer", Some("PGREQUIREPEER")),
@@ -63,9 +65,9 @@ const UNSUPPORTED: &[(&str, Option<&str>)] = &[
     ("oauth_scope", None),
 ];
 
-pub struct Options(BTreeMap<&'static str, Value>);
+pub struct Options(BTreeMap<&'static str, OptionValue>);
 
-pub struct Value {
+pub struct OptionValue {
     pub text: String,
     /// The keyword or the variable that set it, for errors.
     pub name: &'static str,
@@ -86,11 +88,11 @@ impl Options {
             if let Some(name) = name
                 && let Some(text) = variable(name)
             {
-                options.0.entry(keyword).or_insert(Value { text, name });
+                options.0.entry(keyword).or_insert(OptionValue { text, name });
             }
         }
         if variable("PGREQUIRESSL").is_some_and(|text| text.starts_with('1')) {
-            let value = Value { text: "require".to_owned(), name: "PGREQUIRESSL" };
+            let value = OptionValue { text: "require".to_owned(), name: "PGREQUIRESSL" };
             options.0.entry("sslmode").or_insert(value);
         }
         if let Some(value) = UNSUPPORTED.iter().find_map(|(keyword, _)| options.get(keyword)) {
@@ -103,7 +105,7 @@ impl Options {
         let (keyword, text) = match keyword.as_str() {
             "requiressl" if value.starts_with('1') => ("sslmode", "require".to_owned()),
             "requiressl" => ("sslmode", "prefer".to_owned()),
-            // The `postgres` crate's name for it.
+            // This is the `postgres` crate's name for the same option.
             "keepalives_retries" => ("keepalives_count", value),
             keyword => (keyword, value),
         };
@@ -125,12 +127,12 @@ impl Options {
             name.ends_with("password") || !holds_password,
             "{name} runs on into the password; separate options with & in a URL, else with spaces"
         );
-        self.0.insert(name, Value { text, name });
+        self.0.insert(name, OptionValue { text, name });
         Ok(())
     }
 
-    /// As in libpq, an empty value hides the variable and then counts as unset.
-    pub fn get(&self, keyword: &str) -> Option<&Value> {
+    /// An option's value. As in libpq, an empty value hides the variable and then counts as unset.
+    pub fn get(&self, keyword: &str) -> Option<&OptionValue> {
         debug_assert!(keywords().any(|(known, _)| known == keyword), "{keyword}");
         self.0.get(keyword).filter(|value| !value.text.is_empty())
     }
@@ -146,18 +148,19 @@ impl Options {
         expected: &str,
         parse: impl Fn(&str) -> Option<T>,
     ) -> anyhow::Result<Vec<T>> {
-        let Some(Value { text, name }) = self.get(keyword) else { return Ok(Vec::new()) };
+        let Some(OptionValue { text, name }) = self.get(keyword) else { return Ok(Vec::new()) };
         let entries: Option<_> = text.split(',').map(parse).collect();
         entries.with_context(|| format!("{name}: expected {expected}"))
     }
 
-    /// An empty value is refused, as libpq does: `sslmode=$UNSET` must not mean `prefer`.
+    /// Reads an option that must be one of `choices`. An empty value is refused, as libpq does:
+    /// `sslmode=$UNSET` must not mean `prefer`.
     pub fn choice<T: Copy>(
         &self,
         keyword: &str,
         choices: &[(&str, T)],
     ) -> anyhow::Result<Option<T>> {
-        let Some(Value { text, name }) = self.0.get(keyword) else { return Ok(None) };
+        let Some(OptionValue { text, name }) = self.0.get(keyword) else { return Ok(None) };
         // libpq ignores case only in names with capitals, such as UTF8 and TLSv1.2.
         let is_match = |word: &str| {
             word == text || word.contains(char::is_uppercase) && word.eq_ignore_ascii_case(text)
@@ -171,9 +174,9 @@ impl Options {
         }
     }
 
-    /// Zero stands for any number below 1.
+    /// Reads an option that is a whole number. Any number below 1 is returned as zero.
     pub fn number(&self, keyword: &str) -> anyhow::Result<Option<u32>> {
-        let Some(Value { text, name }) = self.get(keyword) else { return Ok(None) };
+        let Some(OptionValue { text, name }) = self.get(keyword) else { return Ok(None) };
         let number: Option<i32> = text.trim().parse().ok();
         let number = number.with_context(|| format!("{name}: expected a whole number"))?;
         Ok(Some(number.max(0).unsigned_abs()))

@@ -27,7 +27,7 @@ pub enum Server {
     },
 }
 
-/// Each overrides what [`crate::net::connect`] sets.
+/// The connection string's socket options. Each overrides what [`crate::net::connect`] sets.
 #[derive(Clone)]
 pub struct TcpOptions {
     /// `None` turns keepalives off.
@@ -36,7 +36,8 @@ pub struct TcpOptions {
 }
 
 impl Server {
-    /// `needs_name` if the certificate must bear the host's name.
+    /// Lists the servers in order. `needs_name` says that the certificate must bear the host's
+    /// name.
     pub fn list(options: &Options, needs_name: bool) -> anyhow::Result<Vec<Server>> {
         let hosts = options.list("host", "a name, an address or a socket's directory", |host| {
             (host.starts_with('/') || is_name_or_address(host)).then(|| host.to_owned())

@@ -7,29 +7,51 @@ use postgres::{Client, Row, Statement};
 
 use crate::postgres::Error;
 
-type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
+pub type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 pub struct Session {
     pub client: Client,
-    /// `None` behind a pooler, where the next transaction may run in another server process.
-    statements: Option<HashMap<String, Statement>>,
-    /// Whether the current transaction uses them.
+    /// False if a pooler may stand before the server. The next transaction may then run in another
+    /// server process, and several poolers hang on the `postgres` crate's `COPY`.
+    pub is_direct: bool,
+    /// Whether replies may no longer match requests, so that the connection must not be used again.
+    pub is_broken: bool,
+    /// How far the current transaction has got.
+    pub stage: Stage,
+    statements: HashMap<String, Statement>,
+    /// Whether the current transaction uses the prepared statements.
     caches_plans: bool,
 }
 
+/// The parts of a transaction, in order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Connect,
+    Table,
+    WritersLock,
+    /// The writes to the position, the inbox and the notes.
+    Position,
+    Rows,
+    Commit,
+}
+
 impl Session {
-    pub(super) fn new(client: Client, can_cache_plans: bool) -> Session {
-        Session { client, statements: can_cache_plans.then(HashMap::new), caches_plans: false }
+    pub(super) fn new(client: Client, is_direct: bool) -> Session {
+        let (is_broken, statements, caches_plans) = Default::default();
+        let stage = Stage::Connect;
+        Session { client, is_direct, is_broken, stage, statements, caches_plans }
     }
 
-    /// To be called at the start of each transaction. Returns whether it will cache plans.
+    /// Decides whether this transaction caches plans, and returns that. Call it at the start of
+    /// each one.
     pub fn cache_plans(&mut self, is_wanted: bool) -> bool {
-        self.caches_plans = is_wanted && self.statements.is_some();
+        self.caches_plans = is_wanted && self.is_direct;
         self.caches_plans
     }
 
-    /// The plan may be kept for as long as the connection. So `sql` must leave the planner no choice
-    /// that is good only for an empty table, and return the same types if a column is widened.
+    /// Runs a query, prepared if the transaction caches plans. The plan may be kept for as long as
+    /// the connection. So `sql` must leave the planner no choice that is good only for an empty
+    /// table, and return the same types if a column is widened.
     pub fn query_cached(&mut self, sql: &str, parameters: &Parameters) -> Result<Vec<Row>, Error> {
         Ok(match self.prepared(sql, parameters)? {
             Some(statement) => self.client.query(&statement, &values(parameters))?,
@@ -37,7 +59,7 @@ impl Session {
         })
     }
 
-    /// As [`Session::query_cached`], and returns how many rows were written.
+    /// Works like [`Session::query_cached`], and returns how many rows were written.
     pub fn execute_cached(&mut self, sql: &str, parameters: &Parameters) -> Result<u64, Error> {
         Ok(match self.prepared(sql, parameters)? {
             Some(statement) => self.client.execute(&statement, &values(parameters))?,
@@ -46,14 +68,14 @@ impl Session {
     }
 
     fn prepared(&mut self, sql: &str, parameters: &Parameters) -> Result<Option<Statement>, Error> {
-        let Some(statements) = self.statements.as_mut().filter(|_| self.caches_plans) else {
+        if !self.caches_plans {
             return Ok(None);
-        };
-        if !statements.contains_key(sql) {
-            let types: Vec<_> = parameters.iter().map(|(_, kind)| kind.clone()).collect();
-            statements.insert(sql.to_owned(), self.client.prepare_typed(sql, &types)?);
         }
-        Ok(statements.get(sql).cloned())
+        if !self.statements.contains_key(sql) {
+            let types: Vec<_> = parameters.iter().map(|(_, kind)| kind.clone()).collect();
+            self.statements.insert(sql.to_owned(), self.client.prepare_typed(sql, &types)?);
+        }
+        Ok(self.statements.get(sql).cloned())
     }
 }
 

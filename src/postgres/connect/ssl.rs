@@ -21,7 +21,7 @@ pub struct Ssl {
     max_version: Option<SslVersion>,
 }
 
-/// From the weakest to the strongest.
+/// libpq's `sslmode`, from the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Mode {
     Disable,
@@ -40,7 +40,8 @@ const MODES: [(&str, Mode); 6] = [
     ("verify-full", Mode::VerifyFull),
 ];
 
-/// Nothing below TLS 1.2 is ever used, so the first two can only be a minimum.
+/// The TLS versions by their names in libpq. Nothing below TLS 1.2 is ever used, so the first two
+/// can only be a minimum.
 const VERSIONS: [(&str, SslVersion); 4] = [
     ("TLSv1", SslVersion::TLS1_2),
     ("TLSv1.1", SslVersion::TLS1_2),
@@ -114,7 +115,8 @@ impl Ssl {
     }
 }
 
-/// Each file that is not given is looked for in `~/.postgresql`, as libpq does.
+/// Finds the TLS files. Each file that is not given is looked for in `~/.postgresql`, as libpq
+/// does.
 fn files(options: &Options, home: Option<&Path>, trusts_system: bool) -> anyhow::Result<TlsFiles> {
     let file = |keyword, default: &str, wants_default: bool| match options.get(keyword) {
         Some(value) => Some(TlsFile { setting: value.name.into(), path: (&value.text).into() }),

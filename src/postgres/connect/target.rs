@@ -16,7 +16,7 @@ use super::ssl::{Mode, Ssl};
 pub struct Target {
     pub(super) servers: Vec<Server>,
     pub(super) wanted: Wanted,
-    /// All but the address, which the proxy fills in.
+    /// The crate's settings for the login, without the address, which the proxy fills in.
     pub(super) session: Config,
     pub(super) ssl: Ssl,
     pub(super) tcp: TcpOptions,
@@ -38,7 +38,7 @@ pub(super) enum Wanted {
     Primary,
     Standby,
     PreferStandby,
-    /// Stands in for `any`, since a standby may lag.
+    /// What `any` is taken to mean: the primary is preferred, since a standby may lag.
     PreferPrimary,
 }
 

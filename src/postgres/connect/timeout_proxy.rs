@@ -25,13 +25,14 @@ use crate::threads::{self, lock};
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct TimeoutProxy {
-    state: Arc<Mutex<State>>,
-    /// Over TCP, our address and port and then the server's, with spaces between them.
+    state: Arc<Mutex<ProxyState>>,
+    /// Over TCP, our address and port and then the server's, with spaces between them. It is empty on
+    /// a Unix socket of PostgreSQL's own.
     pub endpoints: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum State {
+pub enum ProxyState {
     /// Nobody is waiting for the server, so silence is fine.
     Idle,
     /// A reply is due. `timeout` of silence cuts the connection.
@@ -87,11 +88,20 @@ impl TimeoutProxy {
         remote.set_write_timeout(None)?;
         listener.set_read_timeout(Some(timeout))?;
 
-        let endpoints =
-            Option::zip(remote.local_addr()?.as_socket(), remote.peer_addr()?.as_socket()).map(
-                |(ours, its)| format!("{} {} {} {}", ours.ip(), ours.port(), its.ip(), its.port()),
-            );
-        let proxy = TimeoutProxy { state: Arc::new(Mutex::new(State::Idle)), endpoints };
+        let endpoints = match server {
+            // PostgreSQL keeps a lock file beside its socket, and a pooler does not.
+            Server::Unix { directory, port } => {
+                directory.join(format!(".s.PGSQL.{port}.lock")).exists().then(String::new)
+            }
+            Server::Tcp { .. } => {
+                Option::zip(remote.local_addr()?.as_socket(), remote.peer_addr()?.as_socket()).map(
+                    |(ours, its)| {
+                        format!("{} {} {} {}", ours.ip(), ours.port(), its.ip(), its.port())
+                    },
+                )
+            }
+        };
+        let proxy = TimeoutProxy { state: Arc::new(Mutex::new(ProxyState::Idle)), endpoints };
         proxy.await_server(timeout);
         let state = Arc::clone(&proxy.state);
         threads::spawn("pg-read", move || relay(listener, remote, &state));
@@ -102,31 +112,31 @@ impl TimeoutProxy {
 
     /// From now on, `timeout` without a byte from the server cuts the connection.
     pub fn await_server(&self, timeout: Duration) {
-        self.set(State::Awaited { since: Instant::now(), timeout });
+        self.set(ProxyState::Awaited { since: Instant::now(), timeout });
     }
 
     pub fn set_idle(&self) {
-        self.set(State::Idle);
+        self.set(ProxyState::Idle);
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> ProxyState {
         *lock(&self.state)
     }
 
     /// A closed or cut connection stays so.
-    fn set(&self, next: State) {
+    fn set(&self, next: ProxyState) {
         let mut state = lock(&self.state);
-        if matches!(*state, State::Idle | State::Awaited { .. }) {
+        if matches!(*state, ProxyState::Idle | ProxyState::Awaited { .. }) {
             *state = next;
         }
     }
 }
 
 /// Accepts the crate's one connection, and copies both ways until it ends.
-fn relay(listener: Socket, remote: Socket, state: &Mutex<State>) {
+fn relay(listener: Socket, remote: Socket, state: &Mutex<ProxyState>) {
     let Ok((local, _)) = listener.accept() else { return };
     drop(listener);
-    // Fails only on a Unix socket, which has no delay to turn off.
+    // This fails only on a Unix socket, which has no delay to turn off.
     _ = local.set_tcp_nodelay(true);
     _ = local.set_read_timeout(None);
     let (local, remote) = (Arc::new(local), Arc::new(remote));
@@ -144,8 +154,8 @@ fn relay(listener: Socket, remote: Socket, state: &Mutex<State>) {
     _ = remote.shutdown(Shutdown::Both);
 }
 
-/// Returns how the connection ended.
-fn relay_replies(mut remote: &Socket, mut local: &Socket, state: &Mutex<State>) -> State {
+/// Copies the server's replies to the crate, and returns how the connection ended.
+fn relay_replies(mut remote: &Socket, mut local: &Socket, state: &Mutex<ProxyState>) -> ProxyState {
     let mut buffer = vec![0; 64 << 10];
     let mut last_heard = Instant::now();
     loop {
@@ -156,13 +166,13 @@ fn relay_replies(mut remote: &Socket, mut local: &Socket, state: &Mutex<State>) 
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
             {
-                if let State::Awaited { since, timeout } = *lock(state)
+                if let ProxyState::Awaited { since, timeout } = *lock(state)
                     && since.max(last_heard).elapsed() > timeout
                 {
-                    return State::CutAfter(timeout);
+                    return ProxyState::CutAfter(timeout);
                 }
             }
-            _ => return State::Closed,
+            _ => return ProxyState::Closed,
         }
     }
 }

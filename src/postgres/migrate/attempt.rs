@@ -6,20 +6,22 @@ use std::time::{Duration, Instant};
 use postgres::error::SqlState;
 
 use super::sessions::{self, Tag};
-use super::step::Step;
+use super::step::MigrationStep;
 use super::wait::Wait;
-use super::{Database, Error, LONGEST_STEP, MIGRATE_LOCK_KEY, Progress};
+use super::{Database, Error, LONGEST_STEP, MIGRATE_LOCK_KEY, MigrationProgress};
 use crate::postgres::connect::Session;
 
 const POLL: Duration = Duration::from_millis(20);
 
-/// A build is watched less closely, since it may run for an hour and its waits have no timeout.
+/// An index build is watched less closely, since it may run for an hour and its waits have no
+/// timeout.
 const BUILD_POLL: Duration = Duration::from_millis(100);
 
-/// Behind a pooler with one server connection, a build cannot start until the lock is released.
+/// How long the advisory lock is held for a build to start. Behind a pooler with one server
+/// connection, a build cannot start until the lock is released.
 const LONGEST_START: Duration = Duration::from_secs(2);
 
-pub enum Outcome {
+pub enum StepOutcome {
     Done,
     /// It gave way to a session that holds a lock.
     Blocked,
@@ -27,15 +29,16 @@ pub enum Outcome {
     Overtaken,
 }
 
-type Statement<'scope> = ScopedJoinHandle<'scope, Result<Outcome, Error>>;
+type Statement<'scope> = ScopedJoinHandle<'scope, Result<StepOutcome, Error>>;
 
 impl Database {
-    /// For a step with a lock timeout. A first attempt is not watched, so it needs one connection.
+    /// Tries a step that runs in a transaction with a lock timeout. A first attempt is not watched,
+    /// so it needs one connection.
     pub(super) fn attempt_transaction(
         &self,
-        step: Step,
+        step: MigrationStep,
         wait: Option<&mut Wait>,
-    ) -> Result<Outcome, Error> {
+    ) -> Result<StepOutcome, Error> {
         let tag = Tag::random();
         let Some(wait) = wait else { return self.execute_step(step, &tag) };
         thread::scope(|scope| {
@@ -51,21 +54,23 @@ impl Database {
         })
     }
 
-    /// No transaction, and so no advisory lock, can span a concurrent build: the build would wait
-    /// for it. The lock is held only until the build has its own on the table, which others then see.
+    /// Tries a concurrent build or drop. No transaction, and so no advisory lock, can span a
+    /// concurrent build: the build would wait for it. The lock is held only until the build has its
+    /// own on the table, which others then see.
     pub(super) fn attempt_concurrently(
         &self,
-        step: Step,
-        report: &mut dyn FnMut(Progress),
-    ) -> Result<Outcome, Error> {
+        step: MigrationStep,
+        report: &mut dyn FnMut(MigrationProgress),
+    ) -> Result<StepOutcome, Error> {
         let (tag, try_lock) =
             (&Tag::random(), format!("SELECT pg_try_advisory_xact_lock({MIGRATE_LOCK_KEY})"));
         thread::scope(|scope| {
             let statement = self.unlocked(|client| {
-                // In this order: an index is also invalid until the moment that its build ends.
+                // The next step is checked last, since an index also looks invalid until another's
+                // build of it ends.
                 let is_ours = client.query_typed_one(&try_lock, &[])?.try_get(0)?
                     && sessions::maintaining(client, step.table())?.is_none()
-                    && Step::next(client)? == Some(step);
+                    && MigrationStep::next(client)? == Some(step);
                 if !is_ours {
                     return Ok(None);
                 }
@@ -82,7 +87,7 @@ impl Database {
             })?;
             match statement {
                 Some(statement) => self.watch_build(step, tag, statement, report),
-                None => Ok(Outcome::Overtaken),
+                None => Ok(StepOutcome::Overtaken),
             }
         })
     }
@@ -91,11 +96,11 @@ impl Database {
     /// that: behind PgBouncer it would miss the build, and stay on another client's connection.
     fn watch_build(
         &self,
-        step: Step,
+        step: MigrationStep,
         tag: &Tag,
         statement: Statement<'_>,
-        report: &mut dyn FnMut(Progress),
-    ) -> Result<Outcome, Error> {
+        report: &mut dyn FnMut(MigrationProgress),
+    ) -> Result<StepOutcome, Error> {
         let (mut wait, mut failure) = (Wait::start(), None);
         while !statement.is_finished() {
             let blocker = self.unlocked(|client| tag.blocker(client)).unwrap_or(None);
@@ -113,18 +118,18 @@ impl Database {
         join(statement).map_err(|error| failure.unwrap_or(error))
     }
 
-    fn execute_step(&self, step: Step, tag: &Tag) -> Result<Outcome, Error> {
-        self.with_session(LONGEST_STEP, |Session { client, .. }| {
+    fn execute_step(&self, step: MigrationStep, tag: &Tag) -> Result<StepOutcome, Error> {
+        self.pool.with_session(LONGEST_STEP, |Session { client, .. }| {
             let Err(error) = client.batch_execute(&tag.mark(&step.sql())) else {
-                return Ok(Outcome::Done);
+                return Ok(StepOutcome::Done);
             };
             let table = error.as_db_error().and_then(|error| error.table());
             let outcome = match error.code().cloned() {
                 Some(SqlState::LOCK_NOT_AVAILABLE | SqlState::T_R_DEADLOCK_DETECTED) => {
-                    Outcome::Blocked
+                    StepOutcome::Blocked
                 }
                 Some(SqlState::UNIQUE_VIOLATION) if table == Some("identity_sync_migrations") => {
-                    Outcome::Overtaken
+                    StepOutcome::Overtaken
                 }
                 Some(SqlState::QUERY_CANCELED) if step.is_concurrent() => {
                     return Err(Error::Other(format!(
@@ -142,6 +147,6 @@ impl Database {
     }
 }
 
-fn join(statement: Statement<'_>) -> Result<Outcome, Error> {
+fn join(statement: Statement<'_>) -> Result<StepOutcome, Error> {
     statement.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use postgres::Client;
 
+use super::indexes::{FILLFACTOR, NAMES_INDEX};
 use super::{Error, LONGEST_STEP, MIGRATE_LOCK_KEY};
 use crate::postgres::write::transaction::LOCK_KEY;
 
@@ -14,11 +15,12 @@ pub struct Migration {
     sql: &'static str,
     /// The table whose definition it changes, within the schema `wallet`.
     pub table: &'static str,
-    /// Other sessions queue behind a wait for a lock, so this is how long they may be held up.
+    /// How long it waits for a lock. Other sessions queue behind it, and may be held up for as
+    /// long.
     pub lock_timeout: Duration,
 }
 
-static MIGRATIONS: [Migration; 3] = [
+static MIGRATIONS: [Migration; 5] = [
     Migration {
         version: 1,
         name: "0001_replica",
@@ -41,9 +43,24 @@ static MIGRATIONS: [Migration; 3] = [
         table: "identity_sync_inbox",
         lock_timeout: Duration::from_millis(100),
     },
+    Migration {
+        version: 4,
+        name: "0004_repairs",
+        sql: include_str!("../../../sql/0004_repairs.sql"),
+        table: "identity_sync_positions",
+        lock_timeout: Duration::from_millis(500),
+    },
+    Migration {
+        version: 5,
+        name: "0005_freshness",
+        sql: include_str!("../../../sql/0005_freshness.sql"),
+        table: "identity_sync_positions",
+        lock_timeout: Duration::from_millis(500),
+    },
 ];
 
-/// `CREATE SCHEMA IF NOT EXISTS` would need the right to create one even when it exists.
+/// Creates the schema and the table of applied migrations. `CREATE SCHEMA IF NOT EXISTS` would need
+/// the right to create one even when it exists.
 const CREATE_HISTORY: &str = "
     DO $$ BEGIN
         IF to_regnamespace('wallet') IS NULL THEN CREATE SCHEMA wallet; END IF;
@@ -54,7 +71,8 @@ const CREATE_HISTORY: &str = "
         applied_at timestamptz NOT NULL DEFAULT now()
     );";
 
-/// A schema ahead of this release has none, so that instances can be upgraded one at a time.
+/// The first migration that is not applied. A schema ahead of this release has none, so that
+/// instances can be upgraded one at a time.
 pub fn first_pending(client: &mut Client) -> Result<Option<&'static Migration>, Error> {
     const HAS_HISTORY: &str = "SELECT to_regclass('wallet.identity_sync_migrations') IS NOT NULL";
     const LATEST: &str = "SELECT coalesce(max(version), 0) FROM wallet.identity_sync_migrations";
@@ -66,7 +84,8 @@ pub fn first_pending(client: &mut Client) -> Result<Option<&'static Migration>, 
 }
 
 impl Migration {
-    /// The history's row comes first, so its key stops a second `migrate` that chose the same file.
+    /// The SQL that applies this migration. The history's row comes first, so its key stops a
+    /// second `migrate` that chose the same file.
     pub fn transaction(&self) -> String {
         let Migration { version, name, sql, table, lock_timeout } = self;
         // The first release's `migrate` excludes others by the writers' lock. No worker runs yet.
@@ -74,6 +93,7 @@ impl Migration {
             1 => format!("SELECT pg_advisory_xact_lock({LOCK_KEY}); {CREATE_HISTORY}"),
             _ => String::new(),
         };
+        let sql = if *version == 1 { tuned(sql) } else { sql.to_string() };
         let body = format!(
             "{first_time}
              INSERT INTO wallet.identity_sync_migrations (version, name)
@@ -82,6 +102,23 @@ impl Migration {
         );
         transaction(table, *lock_timeout, &body)
     }
+}
+
+/// The first migration as it is applied now: without the index that is no longer used, and with the
+/// fillfactor if it creates the table. A table that is there keeps its own.
+fn tuned(sql: &str) -> String {
+    let statements: String =
+        sql.split_inclusive(';').filter(|it| !it.contains(NAMES_INDEX)).collect();
+    format!(
+        "SELECT set_config('wallet_sync.is_new_table',
+                           (to_regclass('wallet.user_display_replicas') IS NULL)::text, true);
+         {statements}
+         DO $$ BEGIN
+             IF current_setting('wallet_sync.is_new_table')::boolean THEN
+                 ALTER TABLE wallet.user_display_replicas SET (fillfactor = {FILLFACTOR});
+             END IF;
+         END $$"
+    )
 }
 
 /// Wraps `body` as one message, so that no lock is held while the server waits for this process.

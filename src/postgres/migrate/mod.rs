@@ -4,6 +4,8 @@
 //! Invariant: no setting or lock outlives its transaction, so all of this holds behind PgBouncer.
 
 mod attempt;
+mod grants;
+pub(super) mod indexes;
 mod migrations;
 mod sessions;
 mod step;
@@ -14,21 +16,23 @@ use std::time::Duration;
 
 use postgres::Client;
 
-use self::attempt::Outcome;
-use self::step::Step;
+use self::attempt::StepOutcome;
+use self::step::MigrationStep;
 use self::wait::Wait;
-use super::fitness::{FaultKind, Fitness};
+use super::inspect::fitness::{FaultKind, Fitness};
 use super::{Database, Error};
 
-/// "walletmg" in ASCII. It keeps runs of `migrate` apart without holding up the writers.
+/// The advisory lock's key, "walletmg" in ASCII. It keeps runs of `migrate` apart without holding
+/// up the writers.
 const MIGRATE_LOCK_KEY: i64 = 0x7761_6c6c_6574_6d67;
 
-/// Indexing or scanning a table that the wallet has already filled outlasts any batch.
+/// The timeout of one step. Indexing or scanning a table that the wallet has already filled
+/// outlasts any batch.
 const LONGEST_STEP: Duration = Duration::from_secs(3600);
 
 const MAINTENANCE_POLL: Duration = Duration::from_millis(100);
 
-pub enum Progress {
+pub enum MigrationProgress {
     /// A step is committed.
     Done(String),
     Notice(String),
@@ -38,13 +42,13 @@ impl Database {
     /// Applies each pending migration in a transaction of its own, and builds missing or invalid
     /// indexes. A fault that only limits the writers does not stop it, or an upgrade would refuse a
     /// table that is in use; [`Database::fitness`] lists those.
-    pub fn migrate(&self, report: &mut dyn FnMut(Progress)) -> Result<(), Error> {
+    pub fn migrate(&self, report: &mut dyn FnMut(MigrationProgress)) -> Result<(), Error> {
         self.fitness()?.refuse(FaultKind::Unusable)?;
         let mut retrying: Option<Wait> = None;
         while let Some(step) = self.await_next_step(report)? {
-            if let (Step::BuildPartitioned(_), None) = (step, &retrying) {
+            if let (MigrationStep::BuildPartitioned(_), None) = (step, &retrying) {
                 let text = format!("the table is partitioned, so {step} blocks writes to it");
-                report(Progress::Notice(text));
+                report(MigrationProgress::Notice(text));
             }
             let outcome = if step.is_concurrent() {
                 self.attempt_concurrently(step, report)?
@@ -52,19 +56,22 @@ impl Database {
                 self.attempt_transaction(step, retrying.as_mut())?
             };
             match outcome {
-                Outcome::Done => {
-                    report(Progress::Done(step.past_tense()));
+                StepOutcome::Done => {
+                    report(MigrationProgress::Done(step.past_tense()));
                     // A build that keeps timing out alternates with a drop that succeeds.
-                    if !matches!(step, Step::DropInvalid(_)) {
+                    if !matches!(step, MigrationStep::DropInvalid(_)) {
                         retrying = None;
                     }
                 }
-                Outcome::Blocked => {
+                StepOutcome::Blocked => {
                     retrying.get_or_insert_with(Wait::start).check(step, self.timeout, report)?;
                     thread::sleep(step.retry_delay());
                 }
-                Outcome::Overtaken => retrying = None,
+                StepOutcome::Overtaken => retrying = None,
             }
+        }
+        for role in self.extend_grants()? {
+            report(MigrationProgress::Done(format!("Granted {role} its rights on the new tables")));
         }
         Ok(())
     }
@@ -84,10 +91,14 @@ impl Database {
         self.unlocked(check_migrations)
     }
 
-    /// Lets another `migrate` or index build finish first, since that may leave nothing to do.
-    fn await_next_step(&self, report: &mut dyn FnMut(Progress)) -> Result<Option<Step>, Error> {
+    /// Chooses the next step. It lets another `migrate` or index build finish first, since that may
+    /// leave nothing to do.
+    fn await_next_step(
+        &self,
+        report: &mut dyn FnMut(MigrationProgress),
+    ) -> Result<Option<MigrationStep>, Error> {
         let mut wait = Wait::start();
-        while let Some(step) = self.unlocked(Step::next)? {
+        while let Some(step) = self.unlocked(MigrationStep::next)? {
             wait.blocker = self.unlocked(|client| sessions::maintaining(client, step.table()))?;
             if wait.blocker.is_none() {
                 return Ok(Some(step));

@@ -7,11 +7,12 @@ use postgres::{Client, Row};
 
 use super::{Error, MIGRATE_LOCK_KEY};
 
-/// Never its query, which may hold a name. The server shows `state` only to some roles.
+/// What is shown of a session. Its query is left out, since it may hold a name. The server shows
+/// `state` only to some roles.
 const SESSION_COLUMNS: &str = "pid, usename::text, state";
 
-pub struct Session {
-    /// Zero for a prepared transaction.
+pub struct Backend {
+    /// The backend's process id, or zero for a prepared transaction.
     pub pid: i32,
     role: Option<String>,
     state: Option<String>,
@@ -21,9 +22,10 @@ pub struct Session {
 /// way to learn which backend runs it.
 pub struct Tag(String);
 
-/// Another `migrate`, or an index build or manual `VACUUM` on the table. Waiting for it inside a
-/// statement would deadlock: a concurrent build in turn waits for every older statement to end.
-pub fn maintaining(client: &mut Client, table: &str) -> Result<Option<Session>, Error> {
+/// Finds another `migrate`, or an index build or manual `VACUUM` on the table. Waiting for it
+/// inside a statement would deadlock: a concurrent build in turn waits for every older statement to
+/// end.
+pub fn maintaining(client: &mut Client, table: &str) -> Result<Option<Backend>, Error> {
     // Autovacuum has no role. It is left out because it yields to a waiting statement.
     let query = format!(
         "SELECT {SESSION_COLUMNS} FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -34,7 +36,7 @@ pub fn maintaining(client: &mut Client, table: &str) -> Result<Option<Session>, 
                     AND usesysid IS NOT NULL AND state IS DISTINCT FROM 'idle in transaction')
          ORDER BY granted DESC LIMIT 1"
     );
-    client.query_typed(&query, &[(&table, Type::TEXT)])?.first().map(Session::read).transpose()
+    client.query_typed(&query, &[(&table, Type::TEXT)])?.first().map(Backend::read).transpose()
 }
 
 impl Tag {
@@ -47,7 +49,7 @@ impl Tag {
     }
 
     /// The session with the oldest transaction among those that the statement waits for.
-    pub fn blocker(&self, client: &mut Client) -> Result<Option<Session>, Error> {
+    pub fn blocker(&self, client: &mut Client) -> Result<Option<Backend>, Error> {
         let query = format!(
             "SELECT {SESSION_COLUMNS}
              FROM (SELECT unnest(pg_blocking_pids(pid)) AS pid FROM pg_stat_activity
@@ -55,7 +57,7 @@ impl Tag {
              LEFT JOIN pg_stat_activity USING (pid)
              ORDER BY xact_start, pid LIMIT 1"
         );
-        client.query_typed(&query, &[(&self.0, Type::TEXT)])?.first().map(Session::read).transpose()
+        client.query_typed(&query, &[(&self.0, Type::TEXT)])?.first().map(Backend::read).transpose()
     }
 
     pub fn cancel(&self, client: &mut Client) -> Result<(), Error> {
@@ -67,13 +69,13 @@ impl Tag {
     }
 }
 
-impl Session {
-    fn read(row: &Row) -> Result<Session, Error> {
-        Ok(Session { pid: row.try_get(0)?, role: row.try_get(1)?, state: row.try_get(2)? })
+impl Backend {
+    fn read(row: &Row) -> Result<Backend, Error> {
+        Ok(Backend { pid: row.try_get(0)?, role: row.try_get(1)?, state: row.try_get(2)? })
     }
 }
 
-impl fmt::Display for Session {
+impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.pid, &self.role, &self.state) {
             (0, ..) => f.write_str("a prepared transaction (see pg_prepared_xacts)"),

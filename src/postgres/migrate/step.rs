@@ -8,14 +8,15 @@ use postgres::Client;
 use postgres::types::Type;
 
 use super::Error;
+use super::indexes::{INDEXES, Index, IndexState};
 use super::migrations::{self, Migration};
-use crate::postgres::indexes::{INDEXES, Index, IndexState};
 
 const LOCK_TIMEOUT: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Step {
-    /// Not `REINDEX CONCURRENTLY`, which leaves one more invalid index whenever it is interrupted.
+pub enum MigrationStep {
+    /// Drops an invalid index, to build it again. `REINDEX CONCURRENTLY` would leave one more
+    /// invalid index whenever it is interrupted.
     DropInvalid(&'static Index),
     Build(&'static Index),
     /// PostgreSQL cannot index a partitioned table concurrently, so writes wait for this build.
@@ -23,58 +24,60 @@ pub enum Step {
     Apply(&'static Migration),
 }
 
-impl Step {
-    /// Indexes come first. The first migration then finds them, and does not lock writers out
-    /// while it builds its own.
-    pub fn next(client: &mut Client) -> Result<Option<Step>, Error> {
+impl MigrationStep {
+    /// Chooses the next step, and indexes come first. The first migration then finds them, and does
+    /// not lock writers out while it builds its own.
+    pub fn next(client: &mut Client) -> Result<Option<MigrationStep>, Error> {
         for index in &INDEXES {
             let step = match index.state(client)? {
                 IndexState::Valid | IndexState::NameTaken | IndexState::NoTable => continue,
-                _ if is_partitioned(client, index.table)? => Step::BuildPartitioned(index),
-                IndexState::Invalid => Step::DropInvalid(index),
-                IndexState::Missing => Step::Build(index),
+                _ if is_partitioned(client, index.table)? => MigrationStep::BuildPartitioned(index),
+                IndexState::Invalid => MigrationStep::DropInvalid(index),
+                IndexState::Missing => MigrationStep::Build(index),
             };
             return Ok(Some(step));
         }
-        Ok(migrations::first_pending(client)?.map(Step::Apply))
+        Ok(migrations::first_pending(client)?.map(MigrationStep::Apply))
     }
 
     pub fn sql(self) -> String {
         match self {
-            Step::DropInvalid(index) => {
+            MigrationStep::DropInvalid(index) => {
                 format!("DROP INDEX CONCURRENTLY IF EXISTS wallet.{}", index.name)
             }
-            Step::Build(index) => {
+            MigrationStep::Build(index) => {
                 format!("CREATE INDEX CONCURRENTLY IF NOT EXISTS {}", index.specification())
             }
-            Step::BuildPartitioned(index) => {
+            MigrationStep::BuildPartitioned(index) => {
                 let (name, specification) = (index.name, index.specification());
                 let body =
                     format!("DROP INDEX IF EXISTS wallet.{name}; CREATE INDEX {specification}");
                 migrations::transaction(index.table, LOCK_TIMEOUT, &body)
             }
-            Step::Apply(migration) => migration.transaction(),
+            MigrationStep::Apply(migration) => migration.transaction(),
         }
     }
 
     pub fn table(self) -> &'static str {
         match self {
-            Step::DropInvalid(index) | Step::Build(index) | Step::BuildPartitioned(index) => {
-                index.table
-            }
-            Step::Apply(migration) => migration.table,
+            MigrationStep::DropInvalid(index)
+            | MigrationStep::Build(index)
+            | MigrationStep::BuildPartitioned(index) => index.table,
+            MigrationStep::Apply(migration) => migration.table,
         }
     }
 
-    /// Such a step runs outside a transaction, and its waits hold up no reader or writer.
+    /// Whether the step is concurrent. Such a one runs outside a transaction, and its waits hold up
+    /// no reader or writer.
     pub fn is_concurrent(self) -> bool {
-        matches!(self, Step::DropInvalid(_) | Step::Build(_))
+        matches!(self, MigrationStep::DropInvalid(_) | MigrationStep::Build(_))
     }
 
-    /// Leaves other sessions unhindered for most of the time.
+    /// The pause before another try. It is a few lock timeouts, so others run unhindered most of
+    /// the time.
     pub fn retry_delay(self) -> Duration {
         let lock_timeout = match self {
-            Step::Apply(migration) => migration.lock_timeout,
+            MigrationStep::Apply(migration) => migration.lock_timeout,
             _ => LOCK_TIMEOUT,
         };
         lock_timeout.mul_f64(2.0 + 2.0 * fastrand::f64())
@@ -82,21 +85,27 @@ impl Step {
 
     pub fn past_tense(self) -> String {
         match self {
-            Step::DropInvalid(index) => format!("Dropped the invalid index {}", index.name),
-            Step::Build(index) | Step::BuildPartitioned(index) => format!("Built {}", index.name),
-            Step::Apply(migration) => format!("Applied {}", migration.name),
+            MigrationStep::DropInvalid(index) => {
+                format!("Dropped the invalid index {}", index.name)
+            }
+            MigrationStep::Build(index) | MigrationStep::BuildPartitioned(index) => {
+                format!("Built {}", index.name)
+            }
+            MigrationStep::Apply(migration) => format!("Applied {}", migration.name),
         }
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for MigrationStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Step::DropInvalid(index) => write!(f, "dropping the invalid index {}", index.name),
-            Step::Build(index) | Step::BuildPartitioned(index) => {
+            MigrationStep::DropInvalid(index) => {
+                write!(f, "dropping the invalid index {}", index.name)
+            }
+            MigrationStep::Build(index) | MigrationStep::BuildPartitioned(index) => {
                 write!(f, "building {}", index.name)
             }
-            Step::Apply(migration) => write!(f, "applying {}", migration.name),
+            MigrationStep::Apply(migration) => write!(f, "applying {}", migration.name),
         }
     }
 }

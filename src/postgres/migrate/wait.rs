@@ -2,17 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::sessions::Session;
-use super::step::Step;
-use super::{Error, LONGEST_STEP, Progress};
+use super::sessions::Backend;
+use super::step::MigrationStep;
+use super::{Error, LONGEST_STEP, MigrationProgress};
 
-/// Shorter waits are routine.
+/// A wait is announced once it has lasted this long, since shorter ones are routine.
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Wait {
     since: Instant,
     /// The session last seen in the way.
-    pub blocker: Option<Session>,
+    pub blocker: Option<Backend>,
     announced_pid: Option<i32>,
 }
 
@@ -28,12 +28,12 @@ impl Wait {
     /// Announces each new blocker, and fails once the wait has lasted for `limit`.
     pub fn check(
         &mut self,
-        step: Step,
+        step: MigrationStep,
         limit: Duration,
-        report: &mut dyn FnMut(Progress),
+        report: &mut dyn FnMut(MigrationProgress),
     ) -> Result<(), Error> {
         let waited = self.since.elapsed();
-        let blocker = self.blocker.as_ref().map_or("another session".into(), Session::to_string);
+        let blocker = self.blocker.as_ref().map_or("another session".into(), Backend::to_string);
         if waited >= limit {
             let or_wait_longer =
                 if limit < LONGEST_STEP { ", or raise WALLET_SYNC_DATABASE_TIMEOUT" } else { "" };
@@ -45,7 +45,7 @@ impl Wait {
         }
         if waited >= ANNOUNCE_AFTER && self.announced_pid != self.blocker_pid() {
             self.announced_pid = self.blocker_pid();
-            report(Progress::Notice(format!("{step} is waiting for {blocker}")));
+            report(MigrationProgress::Notice(format!("{step} is waiting for {blocker}")));
         }
         Ok(())
     }

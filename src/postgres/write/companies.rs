@@ -7,13 +7,24 @@ use postgres::Client;
 use postgres::types::{ToSql, Type};
 
 use super::names::name_at;
-use super::{Applied, Database, Effect, Error};
-use crate::replica::companies::{self, Agents, Plan, Stored};
-use crate::replica::{CompanyId, CompanyName, CompanySnapshot, Rules, Version};
+use super::{Applied, Effect, Error};
+use crate::replica::companies::{self, Agents, CompanyPlan, StoredCompany};
+use crate::replica::{CompanyId, CompanySnapshot, Rules, Version};
+
+/// Remembers the names in the table `new`. A caller may add a condition with `AND`.
+pub const REMEMBER: &str = "
+    INSERT INTO wallet.identity_sync_companies AS old (company_id, name, version)
+    SELECT id, name, version FROM new
+    ON CONFLICT (company_id) DO UPDATE
+    SET name = excluded.name, version = excluded.version, updated_at = statement_timestamp()
+    WHERE (old.name, old.version) <> (excluded.name, excluded.version)";
+
+/// Makes the table `new` for [`REMEMBER`] from three arrays.
+pub const WITH_NAMES: &str = "WITH new (id, name, version) AS (SELECT * FROM unnest($1, $2, $3))";
 
 #[derive(Default)]
-struct Found {
-    companies: HashMap<CompanyId, Stored>,
+struct StoredCompanies {
+    companies: HashMap<CompanyId, StoredCompany>,
     /// The remembered version of each company, and when it was written.
     remembered: HashMap<CompanyId, (Version, DateTime<Utc>)>,
 }
@@ -24,7 +35,7 @@ pub fn apply(
     rules: Rules,
     applied: &mut Applied,
 ) -> Result<(), Error> {
-    let Found { companies, remembered } = read(client, snapshots)?;
+    let StoredCompanies { companies, remembered } = read(client, snapshots)?;
     let plan = companies::plan(snapshots, companies, rules);
     write(client, &plan, rules)?;
     for (snapshot, outcome) in std::iter::zip(snapshots, plan.outcomes) {
@@ -42,69 +53,47 @@ pub fn apply(
     Ok(())
 }
 
-impl Database {
-    /// For each company, how many agents it has, counting no further than `limit`.
-    pub(super) fn count_agents(
-        &self,
-        companies: &[Option<CompanyId>],
-        limit: i64,
-    ) -> Result<Vec<i64>, Error> {
-        const COUNT: &str = "
-            SELECT (SELECT count(*) FROM (
-                SELECT FROM wallet.user_display_replicas WHERE company_id = company.id LIMIT $2) agents)
-            FROM unnest($1) WITH ORDINALITY AS company (id, place) ORDER BY place";
-        let ids: Vec<_> = companies.iter().map(|company| company.map(|it| it.0)).collect();
-        self.unlocked(|client| {
-            let rows =
-                client.query_typed(COUNT, &[(&ids, Type::UUID_ARRAY), (&limit, Type::INT8)])?;
-            rows.iter().map(|row| Ok(row.try_get(0)?)).collect()
-        })
-    }
-
-    /// Fails as a rename would on a locked row, but without holding up the other writers meanwhile.
-    pub(super) fn check_agents_unlocked(&self, company: CompanyId) -> Result<(), Error> {
-        const LOCK: &str = "
-            SELECT count(*) FROM (
-                SELECT FROM wallet.user_display_replicas WHERE company_id = $1 FOR NO KEY UPDATE) agents";
-        let locked = self.transact(self.options(None), |session| {
-            Ok(session.client.query_typed(LOCK, &[(&company.0, Type::UUID)])?)
-        });
-        locked.map(drop).inspect_err(|_| self.evict_frozen_lock_holders())
-    }
-}
-
-fn read(client: &mut Client, snapshots: &[&CompanySnapshot]) -> Result<Found, Error> {
-    const STORED: &str = "
+fn read(client: &mut Client, snapshots: &[&CompanySnapshot]) -> Result<StoredCompanies, Error> {
+    // Every writer waits meanwhile, so an ordinary rename reads just one row here. All of a
+    // company's rows are read only if nothing is remembered, or if none is plainly out of date.
+    const STORED: &str = r#"
         SELECT company.id, remembered.name, remembered.version, remembered.updated_at,
-               newest.company_name, newest.identity_company_version,
+               highest.company_name, highest.identity_company_version,
                oldest.found, oldest.identity_company_version
-        FROM unnest($1) AS company (id)
+        FROM unnest($1, $2) AS company (id, lowest_version)
         LEFT JOIN wallet.identity_sync_companies remembered
             ON remembered.company_id = company.id AND remembered.company_id = ANY ($1)
         LEFT JOIN LATERAL (
             SELECT company_name, identity_company_version FROM wallet.user_display_replicas
-            WHERE company_id = company.id AND company_name IS NOT NULL
-            ORDER BY identity_company_version DESC NULLS LAST LIMIT 1
-        ) newest ON true
+            WHERE remembered.name IS NULL AND company_id = company.id AND company_name IS NOT NULL
+            ORDER BY identity_company_version DESC NULLS LAST, company_name COLLATE "C" DESC LIMIT 1
+        ) highest ON true
         LEFT JOIN LATERAL (
-            SELECT true AS found, identity_company_version FROM wallet.user_display_replicas
-            WHERE company_id = company.id
-            ORDER BY identity_company_version NULLS FIRST LIMIT 1
-        ) oldest ON true";
-    let mut ids: Vec<_> = snapshots.iter().map(|snapshot| snapshot.id.0).collect();
-    ids.sort_unstable();
-    ids.dedup();
-    let mut found = Found::default();
-    for row in client.query_typed(STORED, &[(&ids, Type::UUID_ARRAY)])? {
+            (SELECT true AS found, identity_company_version FROM wallet.user_display_replicas
+             WHERE company_id = company.id
+               AND (identity_company_version >= company.lowest_version) IS NOT TRUE LIMIT 1)
+            UNION ALL
+            (SELECT true, identity_company_version FROM wallet.user_display_replicas
+             WHERE company_id = company.id ORDER BY identity_company_version LIMIT 1)
+            LIMIT 1
+        ) oldest ON true"#;
+    let mut runs: Vec<_> = snapshots.iter().map(|it| (it.id.0, it.version.0)).collect();
+    runs.sort_unstable();
+    runs.dedup_by_key(|(id, _)| *id);
+    let (ids, lowest): (Vec<_>, Vec<_>) = runs.into_iter().unzip();
+    let mut found = StoredCompanies::default();
+    for row in
+        client.query_typed(STORED, &[(&ids, Type::UUID_ARRAY), (&lowest, Type::INT8_ARRAY)])?
+    {
         let company = CompanyId(row.try_get(0)?);
-        let (remembered, on_rows) = (name_at(&row, 1)?, name_at(&row, 4)?);
-        let newest = CompanyName::newer(remembered.as_ref(), on_rows.as_ref()).cloned();
+        let remembered = name_at(&row, 1)?;
+        let newest = remembered.clone().or(name_at(&row, 4)?);
         let agents = match row.try_get::<_, Option<bool>>(6)? {
             Some(_) => Agents::OldestGuard(row.try_get::<_, Option<i64>>(7)?.map(Version)),
             None => Agents::None,
         };
-        found.companies.insert(company, Stored { newest, agents });
-        // An infinite time, which only a hand can write, is taken for none.
+        found.companies.insert(company, StoredCompany { newest, agents });
+        // An infinite time, which only a manual edit can write, is treated as unknown.
         if let Some(written) = remembered.and_then(|it| it.guard).zip(row.try_get(3).ok()) {
             found.remembered.insert(company, written);
         }
@@ -112,13 +101,7 @@ fn read(client: &mut Client, snapshots: &[&CompanySnapshot]) -> Result<Found, Er
     Ok(found)
 }
 
-fn write(client: &mut Client, plan: &Plan, rules: Rules) -> Result<(), Error> {
-    const REMEMBER: &str = "
-        INSERT INTO wallet.identity_sync_companies AS old (company_id, name, version)
-        SELECT * FROM unnest($1, $2, $3)
-        ON CONFLICT (company_id) DO UPDATE
-        SET name = excluded.name, version = excluded.version, updated_at = statement_timestamp()
-        WHERE (old.name, old.version) <> (excluded.name, excluded.version)";
+fn write(client: &mut Client, plan: &CompanyPlan, rules: Rules) -> Result<(), Error> {
     const OUTDATED: &str = "
         unnest($1, $2, $3, $4) AS new (company_id, name, version, is_needed)
         WHERE new.is_needed AND agent.company_id = new.company_id
@@ -137,7 +120,7 @@ fn write(client: &mut Client, plan: &Plan, rules: Rules) -> Result<(), Error> {
         (&needed, Type::BOOL_ARRAY),
         (&(rules == Rules::Repair), Type::BOOL),
     ];
-    client.execute_typed(REMEMBER, &parameters[..3])?;
+    client.execute_typed(&format!("{WITH_NAMES} {REMEMBER}"), &parameters[..3])?;
     if !needed.contains(&true) {
         return Ok(());
     }
@@ -148,7 +131,13 @@ fn write(client: &mut Client, plan: &Plan, rules: Rules) -> Result<(), Error> {
          FROM {OUTDATED}"
     );
     client.execute_typed(&rename, &parameters)?;
-    // A trigger or a policy can pass over a row without an error.
-    let left = format!("SELECT FROM wallet.user_display_replicas agent, {OUTDATED} LIMIT 1");
+    // A trigger, a rule or a policy can pass over a row without an error, on a partition as well.
+    // A table with none of them is spared the second reading.
+    let left = format!(
+        "SELECT FROM wallet.user_display_replicas agent, {OUTDATED}
+           AND (SELECT relhastriggers OR relhasrules OR relrowsecurity OR relhassubclass
+                FROM pg_class WHERE oid = 'wallet.user_display_replicas'::regclass)
+         LIMIT 1"
+    );
     if client.query_typed(&left, &parameters)?.is_empty() { Ok(()) } else { Err(Error::Unwritten) }
 }

@@ -4,11 +4,10 @@
 use std::io::Write;
 
 use bytes::BufMut;
-use postgres::Client;
 
-use super::Error;
+use super::{Error, Session};
 
-/// The signature, no flags and no header extension.
+/// The header of binary COPY: its signature, no flags and no extension.
 const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const TRAILER: i16 = -1;
 const NULL: i32 = -1;
@@ -18,14 +17,17 @@ const PIECE_BYTES: usize = 60 << 10;
 /// The rows that are encoded and not yet sent.
 pub struct Encoder(Vec<u8>);
 
-/// `target` is the table and its columns. Returns how many rows it took.
+/// Copies the rows into `target`, which is a table with its columns, and returns how many it took.
+/// The session must be direct, since several poolers hang on this.
 pub fn copy<T>(
-    client: &mut Client,
+    session: &mut Session,
     target: &str,
     rows: &[T],
     mut encode: impl FnMut(&T, &mut Encoder),
 ) -> Result<u64, Error> {
-    let mut copy = client.copy_in(&format!("COPY {target} FROM STDIN BINARY"))?;
+    // The crate sends two Syncs, and after an early error the server answers both.
+    session.is_broken = true;
+    let mut copy = session.client.copy_in(&format!("COPY {target} FROM STDIN BINARY"))?;
     let mut encoder = Encoder(HEADER.to_vec());
     let mut send_all = || {
         for row in rows {
@@ -42,11 +44,12 @@ pub fn copy<T>(
     let sent = send_all();
     let count = copy.finish()?;
     sent.map_err(|error| Error::Other(error.to_string()))?;
+    session.is_broken = false;
     Ok(count)
 }
 
 impl Encoder {
-    /// Each field is in its type's binary form: text as it is, and a number big-endian.
+    /// Adds a row. Each field is in its type's binary form: text as it is, and a number big-endian.
     pub fn row(&mut self, fields: &[Option<&[u8]>]) {
         self.0.put_i16(fields.len() as i16);
         for field in fields {

@@ -1,59 +1,77 @@
 //! `wallet.identity_sync_inbox`: the message ids already processed.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use postgres::types::Type;
+use uuid::Uuid;
 
 use super::insert_fast_path::NewKeyCount;
-use super::positions::{ADVANCE, StepColumns};
-use super::{Database, Error, Session, Step, copy};
+use super::positions::{self, ADVANCE};
+use super::{Database, Error, PositionStep, Session, copy};
 use crate::replica::MessageId;
 
-/// The spec's key, whatever the consumer group is called.
+/// The spec's prefix for an inbox key. It stays the same whatever the consumer group is called.
 const KEY_PREFIX: &str = "wallet-identity-users:";
 
-/// Small enough that no writer notices.
+/// How many entries one statement prunes. It is few enough that no writer notices.
 const PRUNE_STEP: i64 = 5_000;
 
-/// Takes the steps and enters the ids, which are distinct, in one round trip. Returns the ids that
-/// were there already.
+/// What a transaction learns from its first statement.
+pub struct Entered<'a> {
+    /// The message ids that were in the inbox already.
+    pub processed: Vec<&'a MessageId>,
+    /// How long the server took to move the positions, if that was measured.
+    pub position_cost: Duration,
+    /// Whether a repair may have settled one of the keys. If not, the settlements need not be read.
+    pub may_be_settled: bool,
+}
+
+/// Moves the positions and enters the ids, which are distinct, in one round trip. `subjects` are
+/// the users and companies that the batch is about.
 pub fn advance_and_enter<'a>(
     session: &mut Session,
-    steps: &[&Step],
+    steps: &[&PositionStep],
     ids: &[&'a MessageId],
+    subjects: &[Uuid],
     new_keys: &NewKeyCount,
-) -> Result<Vec<&'a MessageId>, Error> {
-    let columns = StepColumns::of(steps);
-    if ids.is_empty() {
-        columns.advance(session)?;
-        return Ok(Vec::new());
+) -> Result<Entered<'a>, Error> {
+    let unknown =
+        Entered { processed: Vec::new(), position_cost: Duration::ZERO, may_be_settled: true };
+    if ids.is_empty() && steps.is_empty() {
+        return Ok(unknown);
     }
-    if new_keys.expects_new(ids.len()) {
-        columns.advance(session)?;
-        copy::copy(&mut session.client, "wallet.identity_sync_inbox (key)", ids, |id, encoder| {
+    if session.is_direct && new_keys.expects_new(ids.len()) {
+        positions::advance(session, steps)?;
+        copy::copy(session, "wallet.identity_sync_inbox (key)", ids, |id, encoder| {
             encoder.row(&[Some(key(id).as_bytes())]);
         })?;
-        return Ok(Vec::new());
+        return Ok(unknown);
     }
 
     let keys: Vec<_> = ids.iter().map(|id| key(id)).collect();
+    // The positions move first, since the keys are not asked for until HAVING has passed.
     let statement = format!(
-        "WITH moved AS ({ADVANCE} RETURNING 1), entered AS (
+        "WITH moved AS ({ADVANCE} RETURNING clock_timestamp() - statement_timestamp() AS took), entered AS (
              INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($7)
              ON CONFLICT DO NOTHING RETURNING key)
-         SELECT ARRAY (SELECT key FROM entered) FROM moved HAVING count(*) = cardinality($1)"
+         SELECT ARRAY (SELECT key FROM entered), coalesce(extract(epoch FROM max(took)), 0)::float8,
+                EXISTS (SELECT FROM wallet.identity_sync_settlements WHERE id = ANY ($8))
+         FROM moved HAVING count(*) = cardinality($1)"
     );
-    let parameters = [&columns.parameters()[..], &[(&keys, Type::TEXT_ARRAY)]].concat();
-    let rows = session.query_cached(&statement, &parameters)?;
+    let more = [(&keys as _, Type::TEXT_ARRAY), (&subjects as _, Type::UUID_ARRAY)];
+    let rows = positions::query_with_steps(session, &statement, steps, &more)?;
     let row = rows.first().ok_or(Error::PositionMoved)?;
     let entered: Vec<&str> = row.try_get(0)?;
     new_keys.record(keys.len(), keys.len() - entered.len());
-    if entered.len() == keys.len() {
-        return Ok(Vec::new());
+    let mut processed = Vec::new();
+    if entered.len() < keys.len() {
+        let entered: HashSet<&str> = entered.into_iter().collect();
+        let found = std::iter::zip(ids, &keys).filter(|(_, key)| !entered.contains(key.as_str()));
+        processed.extend(found.map(|(id, _)| *id));
     }
-    let entered: HashSet<&str> = entered.into_iter().collect();
-    let processed = std::iter::zip(ids, &keys).filter(|(_, key)| !entered.contains(key.as_str()));
-    Ok(processed.map(|(id, _)| *id).collect())
+    let position_cost = Duration::try_from_secs_f64(row.try_get(1)?).unwrap_or_default();
+    Ok(Entered { processed, position_cost, may_be_settled: row.try_get(2)? })
 }
 
 fn key(id: &MessageId) -> String {

@@ -1,23 +1,25 @@
 //! `wallet.identity_sync_positions`: how far each partition has been applied.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
-use postgres::types::{ToSql, Type};
+use postgres::types::Type;
 use uuid::Uuid;
 
-use super::transaction::Lock;
-use super::{Database, Error, Session};
+use super::attempt::Lock;
+use super::lease::take_lease;
+use super::{Blockage, Database, Error, Parameters, Session, column, notes};
 use crate::record::{EpochOffset, TopicPartition};
+use crate::replica::audit::Unapplied;
 
-/// What [`position_from`] reads, in its order.
-const COLUMNS: &str = "
+/// The columns that [`position_from`] reads, in its order.
+pub const COLUMNS: &str = "
     topic_id, next_offset, backlog_end, leader_epoch, epoch_offset,
     CASE superseded_topic_id WHEN topic_id THEN superseded_offsets ELSE '{}' END,
-    CASE blocked_offset WHEN next_offset THEN blocked_reason END";
+    CASE blocked_offset WHEN next_offset THEN blocked_reason END,
+    coalesce(failed_offset = next_offset, false), ceil(extract(epoch FROM retry_at - now()))::bigint";
 
-/// Fences a stale owner, settles a lost COMMIT reply, and notices a restored database: in each
-/// case the position is not where the step begins. It takes [`StepColumns::parameters`].
+/// Moves each position, but only from where its step begins. That stops a stale owner, settles a
+/// lost COMMIT reply, and notices a restored database. [`query_with_steps`] gives its parameters.
 pub const ADVANCE: &str = "
     UPDATE wallet.identity_sync_positions old
     SET next_offset = step.to_offset, leader_epoch = step.epoch, epoch_offset = step.to_offset,
@@ -31,49 +33,73 @@ pub struct Position {
     pub next_offset: i64,
     pub backlog_end: i64,
     pub read_up_to: Option<EpochOffset>,
-    /// The records that `resync --accept-latest` overruled, in order.
+    /// The offsets that an earlier release's `resync --accept-latest` overruled, in order.
     pub superseded: Vec<i64>,
-    /// Why the record at `next_offset` could not be applied.
-    pub blocked_by: Option<String>,
+    pub blockage: Option<Blockage>,
+    /// In how many seconds the partition's owner tries again after its last failure.
+    pub retry_in_s: Option<u64>,
 }
 
 /// What a partition's new owner knows.
-pub struct Start {
+pub struct Start<'a> {
+    pub cluster_id: &'a str,
+    pub group_id: &'a str,
     pub topic_id: Uuid,
-    /// What the partition holds: the backlog, if nothing is stored for this topic id.
+    /// The offsets that the partition holds. They become the backlog if no position is stored for
+    /// this topic and cluster.
     pub offsets: Range<i64>,
-    /// The group's offset. If it is the lower, someone reset the group to replay.
+    /// The group's offset. If it is below the stored position, someone has reset the group to
+    /// replay.
     pub group_offset: Option<i64>,
 }
 
 /// A compare-and-set on a partition's position.
 #[derive(Clone)]
-pub struct Step {
+pub struct PositionStep {
     pub partition: TopicPartition,
     pub topic_id: Uuid,
     pub from: i64,
     pub to: i64,
     /// A leader epoch whose log holds all that lies below `to`.
     pub epoch: Option<i32>,
+    /// The records that the step passes without applying. Its transaction notes them.
+    pub unapplied: Vec<Unapplied>,
+}
+
+impl PositionStep {
+    /// The step past the one record at `offset`.
+    pub fn over(partition: &TopicPartition, topic_id: Uuid, offset: i64) -> PositionStep {
+        let (partition, unapplied) = (partition.clone(), Vec::new());
+        PositionStep { partition, topic_id, from: offset, to: offset + 1, epoch: None, unapplied }
+    }
 }
 
 impl Database {
     /// Settles where a partition resumes, and stores that for its first batch to move from.
-    pub fn resume(&self, partition: &TopicPartition, start: &Start) -> Result<Position, Error> {
+    pub fn resume(&self, partition: &TopicPartition, start: &Start<'_>) -> Result<Position, Error> {
+        // Some brokers give no topic ids, so only the cluster's tells a mirror from its original.
+        let is_same = "old.topic_id = $3 AND coalesce(old.cluster_id, $7) = $7";
         let statement = format!(
             "INSERT INTO wallet.identity_sync_positions AS old
-                 (topic, partition, topic_id, next_offset, backlog_end)
-             VALUES ($1, $2, $3, $4, $5)
+                 (topic, partition, topic_id, next_offset, backlog_end, cluster_id)
+             VALUES ($1, $2, $3, $4, $5, $7)
              ON CONFLICT (topic, partition) DO UPDATE SET
                  topic_id = $3,
-                 next_offset = CASE old.topic_id WHEN $3 THEN least(old.next_offset, $6) ELSE $4 END,
-                 backlog_end = CASE old.topic_id WHEN $3 THEN old.backlog_end ELSE $5 END,
-                 leader_epoch = CASE old.topic_id WHEN $3 THEN old.leader_epoch END,
-                 blocked_offset = CASE old.topic_id WHEN $3 THEN old.blocked_offset END,
+                 cluster_id = $7,
+                 next_offset = CASE WHEN {is_same} THEN least(old.next_offset, $6) ELSE $4 END,
+                 backlog_end = CASE WHEN {is_same} THEN old.backlog_end ELSE $5 END,
+                 leader_epoch = CASE WHEN {is_same} THEN old.leader_epoch END,
+                 blocked_offset = CASE WHEN {is_same} THEN old.blocked_offset END,
+                 superseded_topic_id =
+                     CASE WHEN old.topic_id <> $3 OR {is_same} THEN old.superseded_topic_id END,
+                 was_replaced = old.was_replaced OR NOT ({is_same}),
                  updated_at = now()
              RETURNING {COLUMNS}"
         );
         self.write(Lock::Shared, |session| {
+            // Many partitions resume at once, and must not fill the pool with waits for a standby.
+            session.client.batch_execute("SET LOCAL synchronous_commit = local")?;
+            take_lease(&mut session.client, start.cluster_id, start.group_id)?;
             position_from(&session.client.query_typed_one(
                 &statement,
                 &[
@@ -83,70 +109,14 @@ impl Database {
                     (&start.offsets.start, Type::INT8),
                     (&start.offsets.end, Type::INT8),
                     (&start.group_offset, Type::INT8),
+                    (&start.cluster_id, Type::TEXT),
                 ],
             )?)
         })
     }
 
-    /// `None` if no worker has begun this partition of the topic with this id.
-    pub fn position(
-        &self,
-        partition: &TopicPartition,
-        topic_id: Uuid,
-    ) -> Result<Option<Position>, Error> {
-        let query = format!(
-            "SELECT {COLUMNS} FROM wallet.identity_sync_positions
-             WHERE topic = $1 AND partition = $2 AND topic_id = $3"
-        );
-        self.unlocked(|client| {
-            let key = [
-                (&partition.topic as _, Type::TEXT),
-                (&partition.index as _, Type::INT4),
-                (&topic_id as _, Type::UUID),
-            ];
-            client.query_typed_opt(&query, &key)?.as_ref().map(position_from).transpose()
-        })
-    }
-
-    /// Of every partition that a worker has begun, whatever its topic's id is now.
-    pub fn positions(&self) -> Result<HashMap<TopicPartition, Position>, Error> {
-        let query =
-            format!("SELECT {COLUMNS}, topic, partition FROM wallet.identity_sync_positions");
-        let read = |row: &postgres::Row| {
-            let partition =
-                TopicPartition { topic: row.try_get("topic")?, index: row.try_get("partition")? };
-            Ok((partition, position_from(row)?))
-        };
-        self.unlocked(|client| client.query_typed(&query, &[])?.iter().map(read).collect())
-    }
-
-    pub fn next_offset(
-        &self,
-        partition: &TopicPartition,
-        topic_id: Uuid,
-    ) -> Result<Option<i64>, Error> {
-        Ok(self.position(partition, topic_id)?.map(|it| it.next_offset))
-    }
-
-    /// Moves the position past the one record at `offset`, or fails with [`Error::PositionMoved`].
-    pub fn skip(
-        &self,
-        partition: &TopicPartition,
-        topic_id: Uuid,
-        offset: i64,
-    ) -> Result<(), Error> {
-        let step = Step {
-            partition: partition.clone(),
-            topic_id,
-            from: offset,
-            to: offset + 1,
-            epoch: None,
-        };
-        self.write(Lock::Shared, |session| StepColumns::of(&[&step]).advance(session))
-    }
-
     /// Moves the position to where the log goes on, after Kafka has deleted or truncated records.
-    pub fn reposition(&self, step: &Step) -> Result<(), Error> {
+    pub fn reposition(&self, step: &PositionStep) -> Result<(), Error> {
         // After a truncation, other records take the offsets of those that were overruled.
         const FORGET: &str = "
             UPDATE wallet.identity_sync_positions
@@ -154,7 +124,8 @@ impl Database {
             WHERE topic = $1 AND partition = $2";
         let TopicPartition { topic, index } = &step.partition;
         self.write(Lock::Shared, |session| {
-            StepColumns::of(&[step]).advance(session)?;
+            advance(session, &[step])?;
+            notes::write(&mut session.client, step.topic_id, &step.unapplied, &[])?;
             if step.to < step.from {
                 session
                     .client
@@ -163,85 +134,45 @@ impl Database {
             Ok(())
         })
     }
-
-    /// Leaves word for `status` of why the record at the position, `offset`, cannot be applied.
-    pub fn mark_blocked(
-        &self,
-        partition: &TopicPartition,
-        offset: i64,
-        reason: &str,
-    ) -> Result<(), Error> {
-        // A frozen instance may hold the row, and must not hold up the caller's report.
-        const MARK: &str = "
-            UPDATE wallet.identity_sync_positions SET blocked_offset = $3, blocked_reason = $4
-            WHERE (topic, partition) = (
-                SELECT topic, partition FROM wallet.identity_sync_positions
-                WHERE topic = $1 AND partition = $2 AND next_offset = $3 FOR UPDATE SKIP LOCKED)";
-        self.unlocked(|client| {
-            client.execute_typed(
-                MARK,
-                &[
-                    (&partition.topic, Type::TEXT),
-                    (&partition.index, Type::INT4),
-                    (&offset, Type::INT8),
-                    (&reason, Type::TEXT),
-                ],
-            )?;
-            Ok(())
-        })
-    }
 }
 
-/// Steps as the arrays that [`ADVANCE`] takes.
-pub struct StepColumns<'a> {
-    topics: Vec<&'a str>,
-    partitions: Vec<i32>,
-    topic_ids: Vec<Uuid>,
-    from: Vec<i64>,
-    to: Vec<i64>,
-    epochs: Vec<Option<i32>>,
+pub fn advance(session: &mut Session, steps: &[&PositionStep]) -> Result<(), Error> {
+    let statement = format!("{ADVANCE} RETURNING 1");
+    if !steps.is_empty() && query_with_steps(session, &statement, steps, &[])?.len() != steps.len()
+    {
+        return Err(Error::PositionMoved);
+    }
+    Ok(())
 }
 
-impl<'a> StepColumns<'a> {
-    pub fn of(steps: &[&'a Step]) -> StepColumns<'a> {
-        StepColumns {
-            topics: steps.iter().map(|step| step.partition.topic.as_str()).collect(),
-            partitions: steps.iter().map(|step| step.partition.index).collect(),
-            topic_ids: steps.iter().map(|step| step.topic_id).collect(),
-            from: steps.iter().map(|step| step.from).collect(),
-            to: steps.iter().map(|step| step.to).collect(),
-            epochs: steps.iter().map(|step| step.epoch).collect(),
-        }
-    }
-
-    pub fn parameters(&self) -> [(&(dyn ToSql + Sync), Type); 6] {
-        [
-            (&self.topics, Type::TEXT_ARRAY),
-            (&self.partitions, Type::INT4_ARRAY),
-            (&self.topic_ids, Type::UUID_ARRAY),
-            (&self.from, Type::INT8_ARRAY),
-            (&self.to, Type::INT8_ARRAY),
-            (&self.epochs, Type::INT4_ARRAY),
-        ]
-    }
-
-    pub fn advance(&self, session: &mut Session) -> Result<(), Error> {
-        let count = self.topics.len() as u64;
-        if count > 0 && session.execute_cached(ADVANCE, &self.parameters())? != count {
-            return Err(Error::PositionMoved);
-        }
-        Ok(())
-    }
+/// Runs a statement that contains [`ADVANCE`]. The parameters in `more` begin at `$7`.
+pub fn query_with_steps(
+    session: &mut Session,
+    statement: &str,
+    steps: &[&PositionStep],
+    more: &Parameters,
+) -> Result<Vec<postgres::Row>, Error> {
+    let parameters: &Parameters = &[
+        (&column(steps, |step| &step.partition.topic), Type::TEXT_ARRAY),
+        (&column(steps, |step| step.partition.index), Type::INT4_ARRAY),
+        (&column(steps, |step| step.topic_id), Type::UUID_ARRAY),
+        (&column(steps, |step| step.from), Type::INT8_ARRAY),
+        (&column(steps, |step| step.to), Type::INT8_ARRAY),
+        (&column(steps, |step| step.epoch), Type::INT4_ARRAY),
+    ];
+    session.query_cached(statement, &[parameters, more].concat())
 }
 
-fn position_from(row: &postgres::Row) -> Result<Position, Error> {
+pub fn position_from(row: &postgres::Row) -> Result<Position, Error> {
     let read_up_to = Option::zip(row.try_get(3)?, row.try_get(4)?);
+    let is_record = row.try_get(7)?;
     Ok(Position {
         topic_id: row.try_get(0)?,
         next_offset: row.try_get(1)?,
         backlog_end: row.try_get(2)?,
         read_up_to: read_up_to.map(|(epoch, offset)| EpochOffset { epoch, offset }),
         superseded: row.try_get(5)?,
-        blocked_by: row.try_get(6)?,
+        blockage: row.try_get::<_, Option<_>>(6)?.map(|cause| Blockage { cause, is_record }),
+        retry_in_s: row.try_get::<_, Option<i64>>(8)?.and_then(|it| it.try_into().ok()),
     })
 }

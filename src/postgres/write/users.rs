@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
-use postgres::Client;
 use postgres::types::Type;
 
 use super::insert_fast_path::NewKeyCount;
-use super::{Applied, Effect, Error, LARGE_BATCH, Session, copy, names};
+use super::{Applied, Effect, Error, LARGE_BATCH, Session, column, copy, names};
 use crate::replica::users::{self, Replaces};
 use crate::replica::{
     Company, CompanyId, DisplayName, Outcome, Row, Rules, UserId, UserSnapshot, Version,
 };
 
-/// What [`row_from`] reads, in its order.
+/// The columns that [`row_from`] reads, in its order.
 pub const COLUMNS: &str = "user_id, display_name, identity_user_version, \
                            company_id, company_name, identity_company_version";
 
@@ -22,14 +21,14 @@ const CHANGES: &str = "
     unnest($1, $2, $3, $4, $5, $6, $7)
     AS new (user_id, display_name, guard, company_id, company_name, company_guard, old_guard)";
 
-struct Change<'a> {
+struct RowChange<'a> {
     user: UserId,
     row: &'a Row,
     old_guard: Option<Version>,
 }
 
 #[derive(Default)]
-struct Found {
+struct StoredUsers {
     rows: HashMap<UserId, Row>,
     written_at: HashMap<UserId, DateTime<Utc>>,
 }
@@ -41,24 +40,24 @@ pub fn apply(
     new_keys: &NewKeyCount,
     applied: &mut Applied,
 ) -> Result<(), Error> {
-    let mut found = Found::default();
+    let mut found = StoredUsers::default();
     if !new_keys.expects_new(snapshots.len()) {
         found = read(session, snapshots)?;
         new_keys.record(snapshots.len(), found.rows.len());
     }
     let lookup = users::lookup(snapshots, &found.rows);
-    let known = names::read(&mut session.client, &lookup, rules)?;
+    let known = names::read(&mut session.client, &lookup)?;
     let plan = users::plan(snapshots, &found.rows, &lookup.movers, &known, rules);
 
     let (mut new, mut changed) = (Vec::new(), Vec::new());
     for (&user, write) in &plan.writes {
         let row = &write.row;
         match write.replaces {
-            Replaces::Nothing => new.push(Change { user, row, old_guard: None }),
-            Replaces::RowAt(old_guard) => changed.push(Change { user, row, old_guard }),
+            Replaces::Nothing => new.push(RowChange { user, row, old_guard: None }),
+            Replaces::RowAt(old_guard) => changed.push(RowChange { user, row, old_guard }),
         }
     }
-    // In key order, so that two writers cannot deadlock.
+    // The rows are written in key order, so that two writers cannot deadlock.
     new.sort_unstable_by_key(|change| change.user);
     changed.sort_unstable_by_key(|change| change.user);
     insert(session, &new)?;
@@ -75,14 +74,14 @@ pub fn apply(
     Ok(())
 }
 
-fn read(session: &mut Session, snapshots: &[&UserSnapshot]) -> Result<Found, Error> {
+fn read(session: &mut Session, snapshots: &[&UserSnapshot]) -> Result<StoredUsers, Error> {
     const READ: &str = "
         SELECT user_id, display_name::text, identity_user_version,
                company_id, company_name::text, identity_company_version, updated_at
         FROM wallet.user_display_replicas WHERE user_id = ANY ($1)";
     let ids: Vec<_> = snapshots.iter().map(|snapshot| snapshot.id.0).collect();
     let rows = session.query_cached(READ, &[(&ids, Type::UUID_ARRAY)])?;
-    let mut found = Found {
+    let mut found = StoredUsers {
         rows: HashMap::with_capacity(rows.len()),
         written_at: HashMap::with_capacity(rows.len()),
     };
@@ -108,16 +107,17 @@ pub fn row_from(found: &postgres::Row) -> Result<(UserId, Row), Error> {
     Ok((UserId(found.try_get(0)?), row))
 }
 
-/// An absent row cannot be locked. If another writer inserts it first, the key conflicts.
-fn insert(session: &mut Session, new: &[Change<'_>]) -> Result<(), Error> {
+/// Inserts the new rows. An absent row cannot be locked. If another writer inserts it first, the
+/// key conflicts.
+fn insert(session: &mut Session, new: &[RowChange<'_>]) -> Result<(), Error> {
     // The wallet's own table may have no defaults for its timestamps.
     const BEFORE_COPY: &str = "
         SELECT timestamptz_send(statement_timestamp()), row_security_active('wallet.user_display_replicas')";
-    if new.len() >= LARGE_BATCH {
+    if session.is_direct && new.len() >= LARGE_BATCH {
         let row = session.client.query_typed_one(BEFORE_COPY, &[])?;
         // Row-level security forbids COPY.
         if !row.try_get::<_, bool>(1)? {
-            return copy(&mut session.client, new, row.try_get(0)?);
+            return copy(session, new, row.try_get(0)?);
         }
     }
     let statement = format!(
@@ -129,10 +129,10 @@ fn insert(session: &mut Session, new: &[Change<'_>]) -> Result<(), Error> {
     execute(session, &statement, new)
 }
 
-fn copy(client: &mut Client, new: &[Change<'_>], now: &[u8]) -> Result<(), Error> {
+fn copy(session: &mut Session, new: &[RowChange<'_>], now: &[u8]) -> Result<(), Error> {
     let target = format!("wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)");
-    let written = copy::copy(client, &target, new, |change, encoder| {
-        let Change { user, row: Row { display_name, guard, company }, .. } = change;
+    let written = copy::copy(session, &target, new, |change, encoder| {
+        let RowChange { user, row: Row { display_name, guard, company }, .. } = change;
         let [guard, company_guard] =
             [guard, &company.guard].map(|it| it.map(|it| it.0.to_be_bytes()));
         encoder.row(&[
@@ -149,8 +149,9 @@ fn copy(client: &mut Client, new: &[Change<'_>], now: &[u8]) -> Result<(), Error
     all_written(written, new)
 }
 
-/// Each row is written only if its guard is still the one that the plan was made from.
-fn update(session: &mut Session, changed: &[Change<'_>]) -> Result<(), Error> {
+/// Updates the changed rows. Each row is written only if its guard is still the one that the plan
+/// was made from.
+fn update(session: &mut Session, changed: &[RowChange<'_>]) -> Result<(), Error> {
     // With a plain `=`, a plan made for a small table would read all of it for a hash join.
     let statement = format!(
         "UPDATE wallet.user_display_replicas old
@@ -164,10 +165,7 @@ fn update(session: &mut Session, changed: &[Change<'_>]) -> Result<(), Error> {
     execute(session, &statement, changed)
 }
 
-fn execute(session: &mut Session, statement: &str, changes: &[Change<'_>]) -> Result<(), Error> {
-    fn column<'a, T>(changes: &[Change<'a>], value: impl Fn(&Change<'a>) -> T) -> Vec<T> {
-        changes.iter().map(value).collect()
-    }
+fn execute(session: &mut Session, statement: &str, changes: &[RowChange<'_>]) -> Result<(), Error> {
     if changes.is_empty() {
         return Ok(());
     }
@@ -187,6 +185,6 @@ fn execute(session: &mut Session, statement: &str, changes: &[Change<'_>]) -> Re
     all_written(written, changes)
 }
 
-fn all_written(written: u64, changes: &[Change<'_>]) -> Result<(), Error> {
+fn all_written(written: u64, changes: &[RowChange<'_>]) -> Result<(), Error> {
     if written == changes.len() as u64 { Ok(()) } else { Err(Error::Unwritten) }
 }

@@ -8,39 +8,44 @@
 //! 4. The rows, a page at a time.
 //! 5. What was published meanwhile, whenever a page holds a version not yet seen.
 
+mod gather;
 mod walk;
 
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, SubsecRound, Utc};
 use uuid::Uuid;
-pub use walk::JudgedUser;
 
-use super::sorter::Sorted;
-use super::topics::{Positions, Seen, Topics};
-use crate::config::ToolSettings;
+use self::gather::{Gatherer, Pages};
+use super::sorter::SortedEntries;
+use super::topics::{Positions, ScannedRecord, TopicReader};
+use crate::config::{ApplySettings, ToolSettings, row_settings};
+use crate::instance::Disagreement;
 use crate::kafka::Cluster;
-use crate::postgres::Database;
-use crate::postgres::reconcile::{Imported, PAGE_ROWS};
+use crate::postgres::{Database, KeyRange};
 use crate::record::Source;
-use crate::replica::audit::{Coverage, Entry, Finding, History, KnownCompany, Remembered};
+use crate::replica::audit::{Coverage, Entry, Evidence, Held, Judgement, KnownCompany};
 use crate::replica::{CompanyId, CompanyNames};
 
-/// A dump may leave out anyone.
-const DUMP_COVERAGE: Coverage = Coverage { has_gaps: true, since: None, unreadable_since: None };
+/// How many keys are judged at a time.
+const STEP_KEYS: usize = 2_500;
 
-pub type Companies = BTreeMap<CompanyId, KnownCompany>;
+#[derive(Default)]
+pub struct Companies(pub BTreeMap<CompanyId, KnownCompany>);
 
 pub struct Comparison {
     pub database: Database,
-    /// Just before the positions were read.
+    /// The time just before the positions were read.
     pub started_at: DateTime<Utc>,
-    /// The table is another consumer's, and none of ours exists.
+    /// Whether the table is still another consumer's, and none of our own tables exists.
     pub is_rehearsal: bool,
+    /// How the tool's settings differ from the workers'.
+    pub disagreements: Vec<Disagreement>,
     pub companies: Companies,
-    /// `None` when comparing with a dump.
-    pub topics: Option<Topics>,
-    users: Sorted,
+    /// The reader of both topics, or `None` when comparing with a dump.
+    pub topics: Option<TopicReader>,
+    /// The users' entries, until the walk takes them.
+    users: Option<SortedEntries>,
     /// Users' entries that were published during the walk, for keys that it has yet to reach.
     recent: BTreeMap<Uuid, Vec<Entry>>,
     only: Option<Uuid>,
@@ -49,13 +54,13 @@ pub struct Comparison {
 
 /// What to compare with the topics.
 #[derive(Default)]
-pub struct Request<'a> {
-    /// One user, or one company with its agents' company columns.
+pub struct ComparisonScope<'a> {
+    /// Limits the comparison to one user, or to one company and its agents' company columns.
     pub only: Option<Uuid>,
     /// Whether a table that `migrate` has not adopted will do.
     pub may_rehearse: bool,
-    /// Sees every record: first the users' topic, then the companies'.
-    pub observer: Option<&'a (dyn Fn(&Seen) + Sync)>,
+    /// A callback that sees every record: first the users' topic, then the companies'.
+    pub observer: Option<&'a (dyn Fn(&ScannedRecord) + Sync)>,
 }
 
 impl Comparison {
@@ -63,113 +68,120 @@ impl Comparison {
         database: Database,
         cluster: Cluster,
         settings: &ToolSettings,
-        Request { only, may_rehearse, observer }: Request<'_>,
+        ComparisonScope { only, may_rehearse, observer }: ComparisonScope<'_>,
     ) -> anyhow::Result<Comparison> {
-        let started_at = Utc::now().trunc_subsecs(3);
-        let is_rehearsal = may_rehearse && database.is_unadopted()?;
-        let (positions, remembered) = if is_rehearsal {
-            (Positions::of_group(&cluster, settings)?, Vec::new())
+        let mut it = Comparison::new(database, settings.apply.company_names);
+        (it.only, it.is_rehearsal) = (only, may_rehearse && it.database.is_unadopted()?);
+        let (positions, remembered, known) = if it.is_rehearsal {
+            // The old consumer keeps to the spec, whatever our setting.
+            it.company_names = CompanyNames::Siblings;
+            (Positions::of_group(&cluster, settings)?, Vec::new(), Default::default())
         } else {
+            let database = &it.database;
             database.check_schema()?;
-            (Positions::Stored(database.positions()?), database.remembered_names()?)
+            let ToolSettings { apply, topics, metadata, .. } = settings;
+            it.disagreements =
+                database.disagreements(&row_settings(Some(apply), Some(topics), Some(metadata)))?;
+            let known = [database.coverage(Source::User)?, database.coverage(Source::Company)?];
+            (Positions::Stored(database.positions()?), database.remembered_names()?, known)
         };
 
-        let mut topics = Topics::open(cluster, settings, &positions)?;
-        let keep = |seen: &Seen| {
+        let mut topics = TopicReader::open(cluster, settings, &positions, known)?;
+        let keep = |seen: &ScannedRecord| {
             if let Some(observe) = observer {
                 observe(seen);
             }
-            seen.source == Source::Company || only.is_none() || seen.key() == only
+            seen.source == Source::Company || only.is_none() || seen.key == only
         };
-        let users = topics.read(Source::User, &keep)?;
+        it.users = Some(topics.read(Source::User, &keep)?);
         let published = topics.read(Source::Company, &keep)?;
-        let mut companies =
-            judge_companies(published, remembered, topics.coverage(Source::Company))?;
-        if is_rehearsal {
-            // There is no table of remembered names yet, so none can be missing from it.
-            for company in companies.values_mut().filter(|it| it.finding == Finding::Missing) {
-                company.finding = Finding::Ok;
-            }
-        }
-        trust_imported(&database, &mut companies)?;
-
-        Ok(Comparison {
-            database,
-            started_at,
-            is_rehearsal,
-            companies,
-            topics: Some(topics),
-            users,
-            recent: BTreeMap::new(),
-            only,
-            // The old consumer keeps to the spec, whatever our setting.
-            company_names: match is_rehearsal {
-                true => CompanyNames::Siblings,
-                false => settings.apply.company_names,
-            },
-        })
+        it.topics = Some(topics);
+        it.companies = it.judge_companies(published, remembered)?;
+        Ok(it)
     }
 
     pub fn with_dump(
         database: Database,
-        users: Sorted,
-        companies: Sorted,
-        company_names: CompanyNames,
+        users: SortedEntries,
+        companies: SortedEntries,
+        settings: &ApplySettings,
     ) -> anyhow::Result<Comparison> {
-        let mut companies =
-            judge_companies(companies, database.remembered_names()?, DUMP_COVERAGE)?;
-        // A rename since the dump was made is reported, and the agents are held to the new name.
-        companies.values_mut().for_each(KnownCompany::trust_remembered);
-        Ok(Comparison {
+        let mut it = Comparison::new(database, settings.company_names);
+        it.users = Some(users);
+        it.disagreements = it.database.disagreements(&row_settings(Some(settings), None, None))?;
+        it.companies = it.judge_companies(companies, it.database.remembered_names()?)?;
+        Ok(it)
+    }
+
+    /// Whether a repair may lower a version. It may not if the tool's settings differ from the
+    /// workers', since the tool might then miss the newest record.
+    pub fn may_lower(&self) -> bool {
+        self.disagreements.is_empty()
+    }
+
+    /// How complete the evidence about a source is. A dump always has gaps, since it may leave out
+    /// anyone.
+    pub fn coverage(&self, source: Source) -> Coverage {
+        let of_dump = Coverage { has_gaps: true, ..Coverage::default() };
+        self.topics.as_ref().map_or(of_dump, |topics| topics.coverage(source))
+    }
+
+    fn new(database: Database, company_names: CompanyNames) -> Comparison {
+        Comparison {
             database,
-            started_at: Utc::now(),
+            started_at: Utc::now().trunc_subsecs(3),
             is_rehearsal: false,
-            companies,
+            disagreements: Vec::new(),
+            companies: Companies::default(),
             topics: None,
-            users,
+            users: None,
             recent: BTreeMap::new(),
             only: None,
             company_names,
+        }
+    }
+
+    /// The database, if it has our own tables.
+    fn adopted(&self) -> Option<&Database> {
+        (!self.is_rehearsal).then_some(&self.database)
+    }
+
+    fn judge(&self, source: Source, keys: Vec<Evidence>) -> anyhow::Result<Vec<Judgement>> {
+        Ok(match self.topics {
+            Some(_) => gather::judge_by_topic(keys, self.coverage(source), self.adopted())?,
+            None => keys.into_iter().map(Judgement::by_dump).collect(),
         })
     }
 
-    pub fn coverage(&self, source: Source) -> Coverage {
-        self.topics.as_ref().map_or(DUMP_COVERAGE, |topics| topics.coverage(source))
-    }
-}
-
-/// Merges the two, which are both in key order.
-fn judge_companies(
-    mut published: Sorted,
-    remembered: Vec<Remembered>,
-    coverage: Coverage,
-) -> anyhow::Result<Companies> {
-    let mut companies = Vec::with_capacity(remembered.len());
-    let mut remembered = remembered.into_iter().peekable();
-    loop {
-        let next_remembered = remembered.peek().map(|it| it.snapshot.id.0);
-        let Some(key) = published.peek().into_iter().chain(next_remembered).min() else { break };
-        let history = History::of(published.take(key)?);
-        let name = remembered.next_if(|it| it.snapshot.id.0 == key);
-        companies.push((CompanyId(key), KnownCompany::new(name, &history, coverage)));
-    }
-    drop(remembered);
-    Ok(companies.into_iter().collect())
-}
-
-/// A remembered name that is ahead of the topic is right if it came from a dump.
-fn trust_imported(database: &Database, companies: &mut Companies) -> anyhow::Result<()> {
-    let unexplained = companies.values().filter_map(KnownCompany::unexplained);
-    let versions: Vec<_> = unexplained
-        .map(|it| Imported { source: Source::Company, key: it.id.0, version: it.version })
-        .collect();
-    for page in versions.chunks(PAGE_ROWS) {
-        for (version, was_imported) in page.iter().zip(database.were_imported(page)?) {
-            if was_imported && let Some(company) = companies.get_mut(&CompanyId(version.key)) {
-                company.trust_remembered();
-                company.finding = Finding::NotCovered;
+    fn judge_companies(
+        &self,
+        entries: SortedEntries,
+        remembered: Vec<Held>,
+    ) -> anyhow::Result<Companies> {
+        let remembered = remembered.into_iter().map(|it| (it.snapshot.key(), it)).collect();
+        let has_entries = entries.entries > 0;
+        let range = KeyRange { source: Source::Company, last: None, only: None };
+        let mut gatherer = Gatherer::new(range, entries, Pages::of(remembered), self.adopted());
+        let mut companies = Vec::new();
+        while let Some(keys) = gatherer.next(STEP_KEYS)? {
+            let keys = keys.into_iter().map(|(evidence, held)| Evidence { held, ..evidence });
+            let keys = keys.filter(|evidence| !evidence.is_empty()).collect();
+            for judgement in self.judge(Source::Company, keys)? {
+                let id = CompanyId(judgement.evidence.key.id);
+                companies.push(match self.topics {
+                    None => (id, KnownCompany::by_dump(judgement, has_entries)),
+                    Some(_) if self.is_rehearsal => (id, KnownCompany::unadopted(judgement)),
+                    Some(_) => (id, KnownCompany::by_topic(judgement, self.only.is_some())),
+                });
             }
         }
+        Ok(Companies(companies.into_iter().collect()))
     }
-    Ok(())
+}
+
+impl Companies {
+    pub fn get(&self, id: Option<CompanyId>) -> &KnownCompany {
+        static UNKNOWN: KnownCompany = KnownCompany::UNKNOWN;
+        id.and_then(|id| self.0.get(&id)).unwrap_or(&UNKNOWN)
+    }
 }

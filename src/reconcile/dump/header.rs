@@ -1,88 +1,143 @@
 //! Finds a dump's header row, and with it the delimiter and the columns.
 
-use anyhow::bail;
-use csv::ByteRecord;
+use anyhow::{bail, ensure};
 
-use super::reader::RowReader;
+use super::reader::{BOM, CsvReader, CsvRow};
 use crate::record::Source;
 
-const USER_COLUMNS: [&str; 6] =
-    ["user_id", "version", "last_name", "first_name", "middle_name", "company_id"];
-const COMPANY_COLUMNS: [&str; 3] = ["company_id", "version", "name"];
+/// A column's usual name, then its others. The first that the header has is taken.
+type Spellings = &'static [&'static str];
 
-pub struct Header {
+const USER_ID: Spellings = &["user_id", "id"];
+const COMPANY_ID: Spellings = &["company_id", "id"];
+const VERSION: Spellings = &["version"];
+const LAST_NAME: Spellings = &["last_name", "name_last_name"];
+const FIRST_NAME: Spellings = &["first_name", "name_first_name"];
+const MIDDLE_NAME: Spellings = &["middle_name", "name_middle_name"];
+const USER_COLUMNS: [Spellings; 6] =
+    [USER_ID, VERSION, LAST_NAME, FIRST_NAME, MIDDLE_NAME, &["company_id"]];
+const COMPANY_COLUMNS: [Spellings; 3] = [COMPANY_ID, VERSION, &["name", "company_name"]];
+
+pub struct DumpHeader {
+    pub source: Source,
     pub delimiter: u8,
-    pub line: u64,
-    /// How many fields it has.
-    pub width: usize,
-    /// Each needed column's name and index, in the order of the lists above.
-    pub columns: Vec<(&'static str, usize)>,
+    pub row: CsvRow,
+    /// The needed columns, in the order of the lists above.
+    pub columns: Vec<DumpColumn>,
+    /// The index of a companies file's `id`, if it has `company_id` as well.
+    pub second_id: Option<usize>,
 }
 
-impl Header {
-    /// The first row that has every needed column under one of the delimiters. All are needed: an
-    /// absent one would erase what the table has.
-    pub fn find(head: &[u8], source: Source) -> anyhow::Result<Header> {
-        if head.contains(&b'\r') && !head.contains(&b'\n') {
-            bail!("its lines end in CR alone; save it with LF or CRLF");
-        }
+#[derive(Clone, Copy)]
+pub struct DumpColumn {
+    pub name: &'static str,
+    pub index: usize,
+}
+
+impl DumpHeader {
+    /// Finds the first row that has every needed column under one of the delimiters. All are
+    /// needed: an absent one would erase what the table has.
+    pub fn find(head: &[u8], source: Source) -> anyhow::Result<DumpHeader> {
+        ensure!(!head.strip_prefix(BOM).unwrap_or(head).trim_ascii().is_empty(), "it is empty");
         let needed = match source {
             Source::User => &USER_COLUMNS[..],
             Source::Company => &COMPANY_COLUMNS[..],
         };
-        let mut least_missing = needed.to_vec();
+        let usual_names: Vec<_> = needed.iter().map(|spellings| spellings[0]).collect();
+        let mut least_missing = usual_names.clone();
         for delimiter in *b",;\t" {
-            let (mut reader, mut record) = (RowReader::new(delimiter, head), ByteRecord::new());
-            while let Some(line) = reader.read(&mut record)? {
-                let (columns, missing) = locate(&record, needed);
+            let (mut reader, mut row) = (CsvReader::new(delimiter, head), CsvRow::default());
+            while reader.read(&mut row)? {
+                let (columns, missing) = locate(&row, needed);
                 if missing.is_empty() {
-                    refuse_repeats(&record, &columns)?;
-                    return Ok(Header { delimiter, line, width: record.len(), columns });
+                    return DumpHeader::new(source, delimiter, row, columns);
                 }
                 if missing.len() < least_missing.len() {
                     least_missing = missing;
                 }
             }
         }
+        // An error without a length is only a character that the end of `head` has cut in two.
+        if let Err(error) = str::from_utf8(head)
+            && error.error_len().is_some()
+        {
+            bail!("it is not UTF-8 (byte {}); save it as CSV in UTF-8", error.valid_up_to());
+        }
+        if head.contains(&b'\r') && !head.contains(&b'\n') {
+            bail!("its lines end in CR alone; save it with LF or CRLF");
+        }
         bail!(
-            "it has no header row with {}; a dump is CSV in UTF-8, with the columns {}",
+            "it has no header row with {}; a dump is CSV in UTF-8 with the columns {}, \
+             separated by commas, semicolons or tabs",
             least_missing.join(", "),
-            needed.join(", ")
+            usual_names.join(", ")
         )
+    }
+
+    fn new(
+        source: Source,
+        delimiter: u8,
+        row: CsvRow,
+        columns: Vec<DumpColumn>,
+    ) -> anyhow::Result<DumpHeader> {
+        for DumpColumn { name, index } in &columns {
+            let namesakes = row.fields().filter(|field| matches(field, row.field(*index)));
+            ensure!(namesakes.count() == 1, "it has two columns for {name}");
+        }
+        let mut second_id = None;
+        if source == Source::Company {
+            let id = index_of(&row, &["id"]);
+            // Beside a company's own `id`, a `user_id` may well be its owner.
+            let is_keyed_by_user = id.is_none() && index_of(&row, &["user_id"]).is_some();
+            let names_a_person = index_of(&row, LAST_NAME).or(index_of(&row, FIRST_NAME)).is_some();
+            ensure!(
+                !is_keyed_by_user && !names_a_person,
+                "it has a user's columns (user_id, last_name or first_name), so it is not a dump \
+                 of companies"
+            );
+            second_id = id.filter(|index| *index != columns[0].index);
+        }
+        Ok(DumpHeader { source, delimiter, row, columns, second_id })
+    }
+
+    pub fn key(&self) -> DumpColumn {
+        self.columns[0]
+    }
+
+    /// The columns of the company's name, or of the parts of the user's.
+    pub fn names(&self) -> &[DumpColumn] {
+        &self.columns[2..self.columns.len().min(5)]
+    }
+
+    /// Whether a row's last column is a name or the like, which could be cut short and still look
+    /// valid.
+    pub fn ends_in_content(&self) -> bool {
+        self.columns[2..].iter().any(|column| column.index + 1 == self.row.width())
     }
 }
 
 /// The columns that the row has, and those that it lacks.
-fn locate(
-    record: &ByteRecord,
-    needed: &[&'static str],
-) -> (Vec<(&'static str, usize)>, Vec<&'static str>) {
-    let index_of = |name| record.iter().position(|field| matches(field, name));
+fn locate(row: &CsvRow, needed: &[Spellings]) -> (Vec<DumpColumn>, Vec<&'static str>) {
     let (mut columns, mut missing) = (Vec::new(), Vec::new());
-    for &name in needed {
-        let is_key = name == needed[0];
-        match index_of(name).or_else(|| index_of("id").filter(|_| is_key)) {
-            Some(index) => columns.push((name, index)),
-            None => missing.push(name),
+    for spellings in needed {
+        match index_of(row, spellings) {
+            Some(index) => columns.push(DumpColumn { name: spellings[0], index }),
+            None => missing.push(spellings[0]),
         }
     }
     (columns, missing)
 }
 
-fn refuse_repeats(record: &ByteRecord, columns: &[(&str, usize)]) -> anyhow::Result<()> {
-    for (name, _) in columns {
-        if record.iter().filter(|field| matches(field, name)).count() > 1 {
-            bail!("it has two columns for {name}");
-        }
-    }
-    Ok(())
+fn index_of(row: &CsvRow, spellings: Spellings) -> Option<usize> {
+    spellings.iter().find_map(|name| row.fields().position(|it| matches(it, name.as_bytes())))
 }
 
-/// As an event's fields match, regardless of case, `-` and `_`; and of spaces, as people type them.
-fn matches(field: &[u8], name: &str) -> bool {
+/// Whether a header's field has this name. Case, `-` and `_` are ignored as they are in an event,
+/// and so are spaces.
+fn matches(field: &[u8], name: &[u8]) -> bool {
     fn letters(text: &[u8]) -> impl Iterator<Item = u8> {
         let is_letter = |byte: &&u8| !matches!(byte, b'-' | b'_') && !byte.is_ascii_whitespace();
         text.iter().filter(is_letter).map(u8::to_ascii_lowercase)
     }
-    letters(field).eq(letters(name.as_bytes()))
+    letters(field).eq(letters(name))
 }

@@ -1,49 +1,69 @@
 //! Reads a CSV dump of identity's users or companies, as entries to compare.
+//!
+//! Invariant: a row is read exactly or is bad, and a file is refused before anything is written.
 
+mod conflicts;
 mod header;
+mod layout;
 mod reader;
 mod row;
+mod stored;
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use csv::ByteRecord;
 
-use self::header::Header;
-use self::reader::RowReader;
+use self::header::DumpHeader;
+use self::layout::DumpLayout;
+use self::reader::{CsvReader, CsvRow};
+use self::row::RowFault;
 use super::progress;
-use super::sorter::{Sorted, Sorter};
-use crate::decode::{Alteration, MetadataNames};
-use crate::record::Source;
-use crate::replica::audit::{Entry, Place};
+use super::sorter::{SortedEntries, Sorter};
+use crate::decode::Alteration;
+use crate::postgres::Database;
+use crate::record::{Place, Source};
+use crate::replica::Snapshot;
+use crate::replica::audit::Entry;
 
 /// How far into the file its header may be.
 const HEAD_BYTES: u64 = 64 << 10;
 
+/// The remedy for a file that only looks like CSV.
+const WRITE_CSV: &str = "write the dump with \\copy (...) TO 'FILE' (FORMAT csv, HEADER) in psql";
+
 /// A dump whose header has been found.
 pub struct Dump {
-    source: Source,
-    header: Header,
+    header: DumpHeader,
     input: Box<dyn Read>,
     bytes: Option<u64>,
 }
 
 /// Something to tell the operator about a line. It never holds a value.
+#[derive(Debug, thiserror::Error)]
 pub enum Remark {
+    #[error("warning: {0}")]
     Altered(Alteration),
-    Invalid(String),
+    #[error("warning: the last line has no line end, so the file may be cut short")]
+    NoLineEnd,
+    #[error(
+        "warning: this is the first name with a space at its edge or a no-break space; it is \
+         stored as it stands, so make sure that the export did not add that"
+    )]
+    OddSpace,
+    #[error(transparent)]
+    Bad(RowFault),
 }
 
 #[derive(Default)]
-pub struct RowCounts {
+pub struct DumpCounts {
     pub rows: u64,
     pub invalid: u64,
 }
 
 impl Dump {
-    /// `-` is stdin.
+    /// Opens a dump and finds its header. The path `-` means stdin.
     pub fn open(path: &Path, source: Source) -> anyhow::Result<Dump> {
         let (mut input, bytes): (Box<dyn Read>, _) = if path == Path::new("-") {
             (Box::new(io::stdin()), None)
@@ -54,55 +74,90 @@ impl Dump {
         };
         let mut head = Vec::new();
         (&mut input).take(HEAD_BYTES).read_to_end(&mut head)?;
-        let header = Header::find(&head, source)?;
-        let input = Box::new(Cursor::new(head).chain(input));
-        Ok(Dump { source, header, input, bytes })
+        let header = DumpHeader::find(&head, source)?;
+        Ok(Dump { header, input: Box::new(Cursor::new(head).chain(input)), bytes })
     }
 
-    /// The valid rows, in key order. Without a dump there are none.
+    /// Reads the rows and sorts them by key. Without a dump there are none. A bad row whose id can
+    /// be read is an entry without a snapshot. `remark` is given a line's number and what is wrong
+    /// with it.
     pub fn read(
         dump: Option<Dump>,
+        database: &Database,
         mut remark: impl FnMut(u64, Remark),
-    ) -> anyhow::Result<(Sorted, RowCounts)> {
-        let (sorter, mut counts) = (Sorter::new()?, RowCounts::default());
-        let Some(Dump { source, header, input, bytes }) = dump else {
+    ) -> anyhow::Result<(SortedEntries, DumpCounts)> {
+        let (sorter, mut counts) = (Sorter::new()?, DumpCounts::default());
+        let Some(Dump { header, input, bytes }) = dump else {
             return Ok((sorter.finish()?, counts));
         };
         let progress = progress::bar("Reading the dump", bytes.unwrap_or_default());
-        let mut reader = RowReader::new(header.delimiter, progress.wrap_read(input));
-        let mut remark = |line, what| progress.suspend(|| remark(line, what));
-        let (names, mut writer) = (MetadataNames::default(), sorter.writer());
-
-        let mut record = ByteRecord::new();
-        while let Some(line) = reader.read(&mut record)? {
-            if line <= header.line || row::is_filler(&record) {
+        let mut remark = |line, what| {
+            counts.invalid += u64::from(matches!(what, Remark::Bad(_)));
+            progress.suspend(|| remark(line, what));
+        };
+        let input = BufReader::new(progress.wrap_read(input));
+        let (mut reader, mut row) = (CsvReader::new(header.delimiter, input), CsvRow::default());
+        let (mut layout, mut writer, mut has_name) =
+            (DumpLayout::new(&header), sorter.writer(), false);
+        let mut has_odd_space = false;
+        while reader.read(&mut row)? {
+            if !layout.is_data(&row)? {
                 continue;
             }
             counts.rows += 1;
-            let row = match reader.is_in_open_quote() {
-                true => Err("a quote is never closed, so the rest of the file is not read".into()),
-                false => row::decode(&record, &header, source, &names),
-            };
-            match row {
-                Ok((snapshot, alterations)) => {
-                    alterations.into_iter().for_each(|it| remark(line, Remark::Altered(it)));
-                    writer.push(Entry {
-                        key: snapshot.key(),
-                        place: Place { partition: 0, offset: line as i64 },
-                        snapshot: Some(snapshot),
-                        fingerprint: line,
-                        ..Entry::default()
-                    })?;
-                }
-                Err(reason) => {
-                    counts.invalid += 1;
-                    remark(line, Remark::Invalid(reason));
-                }
+            let snapshot = validate(&row, &header, database, |what| remark(row.line, what))?;
+            has_name = has_name || snapshot.as_ref().is_some_and(stored::has_name);
+            if !has_odd_space && snapshot.as_ref().is_some_and(row::has_odd_space) {
+                has_odd_space = true;
+                remark(row.line, Remark::OddSpace);
             }
+            let key = snapshot.as_ref().map(Snapshot::key).or_else(|| row::key(&row, &header));
+            let Some(key) = key else { continue };
+            writer.push(Entry {
+                key,
+                place: Place { partition: 0, offset: row.line as i64 },
+                snapshot,
+                lacks_line_end: !row.has_line_end,
+                ..Entry::default()
+            })?;
         }
         // An export that failed must not pass for an audit that found nothing.
         ensure!(counts.rows > 0, "it has a header and no rows");
+        layout.finish()?;
         writer.flush()?;
-        Ok((sorter.finish()?, counts))
+        drop(writer);
+
+        let mut rows = conflicts::invalidate(sorter.finish()?, |line, other| {
+            remark(line, Remark::Bad(RowFault::Conflict(other)));
+        })?;
+        if !has_name {
+            stored::refuse_masked(&mut rows, header.source, database)?;
+        }
+        Ok((rows, counts))
     }
+}
+
+/// Turns a row into a snapshot, or returns `None` if the row is bad.
+fn validate(
+    row: &CsvRow,
+    header: &DumpHeader,
+    database: &Database,
+    mut remark: impl FnMut(Remark),
+) -> anyhow::Result<Option<Snapshot>> {
+    let (snapshot, alterations) = match row::decode(row, header) {
+        Ok(decoded) => decoded,
+        Err(fault) => {
+            remark(Remark::Bad(fault));
+            return Ok(None);
+        }
+    };
+    if !row.has_line_end {
+        if header.ends_in_content() && stored::contradicts(&snapshot, database)? {
+            remark(Remark::Bad(RowFault::CutShort));
+            return Ok(None);
+        }
+        remark(Remark::NoLineEnd);
+    }
+    alterations.into_iter().map(Remark::Altered).for_each(remark);
+    Ok(Some(snapshot))
 }

@@ -1,59 +1,153 @@
-//! The `csv` crate's reader, with exact line numbers and a limit on a row.
+//! Splits CSV into rows and fields.
+//!
+//! The `csv` crate reads on past a misplaced quote without a word, and does not say which fields
+//! were quoted. Both are what shows that a dump was not written as CSV.
 
-use std::io::{self, Chain, Read, Take};
+use std::io::{BufRead, Read};
 
-use anyhow::bail;
-use csv::{ByteRecord, Reader, ReaderBuilder, Terminator};
+use anyhow::ensure;
+use memchr::{memchr, memchr2};
 
-/// A quote that is never closed would otherwise take the rest of the file into memory.
-const MAX_ROW_BYTES: u64 = 8 << 20;
+/// The longest row. A quote that is never closed would otherwise take the rest of the file into
+/// memory.
+const MAX_ROW_BYTES: usize = 8 << 20;
 
-pub struct RowReader<R>(Reader<Input<R>>);
+pub const BOM: &[u8] = "\u{feff}".as_bytes();
 
-/// The file and one more line break, so that only an open quote can reach the end within a row.
-struct Input<R> {
-    bytes: Take<Chain<R, &'static [u8]>>,
-    has_ended: bool,
+pub struct CsvReader<R> {
+    input: R,
+    delimiter: u8,
+    /// The line being split, with its line end.
+    buffer: Vec<u8>,
+    lines_read: u64,
 }
 
-impl<R: Read> RowReader<R> {
-    pub fn new(delimiter: u8, file: R) -> RowReader<R> {
-        let input = Input { bytes: file.chain(&b"\n"[..]).take(MAX_ROW_BYTES), has_ended: false };
-        // Rows end at `\n` alone, which keeps the count of lines exact. A `\r` before it stays in
-        // the last field.
-        let reader = ReaderBuilder::new()
-            .delimiter(delimiter)
-            .terminator(Terminator::Any(b'\n'))
-            .has_headers(false)
-            .flexible(true)
-            .from_reader(input);
-        RowReader(reader)
+#[derive(Default)]
+pub struct CsvRow {
+    /// The line on which it begins.
+    pub line: u64,
+    /// Whether it ends in a line end. Only a file's last row can lack one.
+    pub has_line_end: bool,
+    pub fault: Option<QuoteFault>,
+    /// The fields one after another, without their quotes.
+    text: Vec<u8>,
+    fields: Vec<FieldEnd>,
+    bytes_read: usize,
+}
+
+#[derive(Clone, Copy)]
+struct FieldEnd {
+    offset: u32,
+    is_quoted: bool,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum QuoteFault {
+    #[error("a quote is never closed, so the rest of the file is not read")]
+    NeverClosed,
+    #[error("text follows a closing quote on line {0}; in CSV a quote inside a field is doubled")]
+    TextAfterClosing(u64),
+}
+
+impl<R: BufRead> CsvReader<R> {
+    pub fn new(delimiter: u8, input: R) -> CsvReader<R> {
+        CsvReader { input, delimiter, buffer: Vec::new(), lines_read: 0 }
     }
 
-    /// Reads the next row, and returns the line on which it begins.
-    pub fn read(&mut self, record: &mut ByteRecord) -> anyhow::Result<Option<u64>> {
-        let has_row = self.0.read_byte_record(record)?;
-        // Counted back from the row's end: the crate's own start of a row is before any blank lines.
-        let breaks = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
-        let line = self.0.position().line() - breaks - u64::from(!self.is_in_open_quote());
-        let input = self.0.get_mut();
-        if input.has_ended && input.bytes.limit() == 0 {
-            bail!("line {line}: the row is longer than 8 MiB; is a quote left open?");
+    /// Fills `row` with the next row, and returns whether there was one.
+    pub fn read(&mut self, row: &mut CsvRow) -> anyhow::Result<bool> {
+        row.text.clear();
+        row.fields.clear();
+        (row.line, row.fault, row.bytes_read) = (self.lines_read + 1, None, 0);
+        if !self.read_line(row)? {
+            return Ok(false);
         }
-        input.bytes.set_limit(MAX_ROW_BYTES);
-        Ok(has_row.then_some(line))
+        let mut at = if row.line == 1 && self.buffer.starts_with(BOM) { BOM.len() } else { 0 };
+        loop {
+            // After a fault the quotes mean nothing, so the row ends with its line.
+            let is_quoted = row.fault.is_none() && self.buffer.get(at) == Some(&b'"');
+            if is_quoted {
+                at = self.read_quoted(row, at + 1)?;
+            }
+            let rest = &self.buffer[at..];
+            let length = memchr2(self.delimiter, b'\n', rest).unwrap_or(rest.len());
+            let mut bare = &rest[..length];
+            // Text mode on Windows turns CR LF into CR CR LF.
+            while let [start @ .., b'\r'] = bare {
+                bare = start;
+            }
+            if !is_quoted {
+                row.text.extend_from_slice(bare);
+            } else if !bare.trim_ascii().is_empty() {
+                row.fault = Some(QuoteFault::TextAfterClosing(self.lines_read));
+            }
+            row.fields.push(FieldEnd { offset: row.text.len() as u32, is_quoted });
+            if rest.get(length) != Some(&self.delimiter) {
+                row.has_line_end = length < rest.len();
+                return Ok(true);
+            }
+            at += length + 1;
+        }
     }
 
-    /// Whether the row just read ran to the end of the file.
-    pub fn is_in_open_quote(&self) -> bool {
-        self.0.get_ref().has_ended
+    /// Takes a quoted field's text, and returns where the buffer goes on after its closing quote.
+    fn read_quoted(&mut self, row: &mut CsvRow, mut at: usize) -> anyhow::Result<usize> {
+        loop {
+            let rest = &self.buffer[at..];
+            let Some(length) = memchr(b'"', rest) else {
+                row.text.extend_from_slice(rest);
+                at = 0;
+                if self.read_line(row)? {
+                    continue;
+                }
+                row.fault = Some(QuoteFault::NeverClosed);
+                return Ok(0);
+            };
+            row.text.extend_from_slice(&rest[..length]);
+            if rest.get(length + 1) != Some(&b'"') {
+                return Ok(at + length + 1);
+            }
+            row.text.push(b'"');
+            at += length + 2;
+        }
+    }
+
+    fn read_line(&mut self, row: &mut CsvRow) -> anyhow::Result<bool> {
+        self.buffer.clear();
+        let room = (MAX_ROW_BYTES + 1 - row.bytes_read) as u64;
+        row.bytes_read += (&mut self.input).take(room).read_until(b'\n', &mut self.buffer)?;
+        ensure!(
+            row.bytes_read <= MAX_ROW_BYTES,
+            "line {}: the row is longer than 8 MiB; is a quote left open?",
+            row.line
+        );
+        self.lines_read += 1;
+        Ok(!self.buffer.is_empty())
     }
 }
 
-impl<R: Read> Read for Input<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.bytes.read(buffer)?;
-        self.has_ended = length == 0;
-        Ok(length)
+impl CsvRow {
+    pub fn width(&self) -> usize {
+        self.fields.len()
+    }
+
+    /// The field at this index, which is empty if the row is too short to have it.
+    pub fn field(&self, index: usize) -> &[u8] {
+        let Some(end) = self.fields.get(index) else { return &[] };
+        let start = index.checked_sub(1).map_or(0, |previous| self.fields[previous].offset);
+        &self.text[start as usize..end.offset as usize]
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.width()).map(|index| self.field(index))
+    }
+
+    pub fn is_quoted(&self, index: usize) -> bool {
+        self.fields.get(index).is_some_and(|field| field.is_quoted)
+    }
+
+    /// All the fields, with nothing between them.
+    pub fn text(&self) -> &[u8] {
+        &self.text
     }
 }

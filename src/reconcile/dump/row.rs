@@ -1,19 +1,56 @@
-//! Validates a dump's row by making it into the event that identity would have sent.
+//! Validates a dump's row: first for what an export does to text, then as the event that identity
+//! would have sent.
 
-use csv::ByteRecord;
 use serde::Serialize;
+use uuid::Uuid;
 
-use super::header::Header;
-use crate::decode::{self, Alteration, MetadataNames, Verdict};
-use crate::record::{Record, Source};
-use crate::replica::Snapshot;
+use super::WRITE_CSV;
+use super::header::{DumpColumn, DumpHeader};
+use super::reader::{CsvRow, QuoteFault};
+use crate::decode::{self, Alteration, Invalid};
+use crate::record::Source;
+use crate::replica::{CompanySnapshot, Snapshot};
 
-/// How psql's text format and pgAdmin write a null.
-const NULLS: [&str; 3] = ["", "\\N", "NULL"];
+/// What Excel makes of a name that begins with `=`, `+` or `-`, or of a lookup that failed.
+const SPREADSHEET_ERRORS: [&str; 8] =
+    ["#NAME?", "#N/A", "#VALUE!", "#REF!", "#ИМЯ?", "#Н/Д", "#ЗНАЧ!", "#ССЫЛКА!"];
+
+/// Why a row is not loaded. It never holds a value.
+#[derive(Debug, thiserror::Error)]
+pub enum RowFault {
+    #[error(transparent)]
+    Quotes(QuoteFault),
+    #[error("a quoted field has swallowed the rows after it; {WRITE_CSV}")]
+    SwallowedRows,
+    #[error("it has {found} fields, and the header {expected}")]
+    Width { found: usize, expected: usize },
+    #[error("a space comes before a quoted field; remove it")]
+    SpaceBeforeQuote,
+    #[error("{0} is not UTF-8; save the file as CSV in UTF-8")]
+    NotUtf8(&'static str),
+    #[error("{0} holds a backslash escape, as in COPY's text format; {WRITE_CSV}")]
+    Escape(&'static str),
+    #[error("{0} has ? or U+FFFD in place of its letters; export the file again, in UTF-8")]
+    LostLetters(&'static str),
+    #[error("{0} holds a spreadsheet's error value")]
+    SpreadsheetError(&'static str),
+    #[error("{0} has an exponent, so a spreadsheet may have rounded it")]
+    Exponent(&'static str),
+    #[error("version may have a thousands separator; export it as plain digits")]
+    Thousands,
+    #[error("line {0} has the same id and version, with other content")]
+    Conflict(u64),
+    #[error("it has no line end, so it may be cut short, and it differs from what is stored")]
+    CutShort,
+    #[error(transparent)]
+    Event(#[from] Invalid),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+}
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Event<'a, Name> {
+struct EventBody<'a, Name> {
     user_id: Option<&'a str>,
     company_id: Option<&'a str>,
     version: Option<&'a str>,
@@ -22,74 +59,151 @@ struct Event<'a, Name> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct FullName<'a> {
+struct NameParts<'a> {
     last_name: Option<&'a str>,
     first_name: Option<&'a str>,
     middle_name: Option<&'a str>,
 }
 
-/// A blank row, or the `(3 rows)` with which psql ends a query's output.
-pub fn is_filler(record: &ByteRecord) -> bool {
-    let text = record.as_slice().trim_ascii();
-    let is_footer = text.starts_with(b"(") && (text.ends_with(b" rows)") || text == b"(1 row)");
-    text.is_empty() || record.len() == 1 && is_footer
-}
-
-/// The error names the fault and quotes no value.
-pub fn decode(
-    record: &ByteRecord,
-    header: &Header,
-    source: Source,
-    names: &MetadataNames,
-) -> Result<(Snapshot, Vec<Alteration>), String> {
-    // An unquoted delimiter in a name would shift the fields after it.
-    if record.len() != header.width {
-        return Err(format!("it has {} fields, and the header {}", record.len(), header.width));
-    }
+pub fn decode(row: &CsvRow, header: &DumpHeader) -> Result<(Snapshot, Vec<Alteration>), RowFault> {
+    check_shape(row, header)?;
     let mut fields = [None; 6];
-    for (field, &(name, index)) in fields.iter_mut().zip(&header.columns) {
-        let text = str::from_utf8(&record[index])
-            .map_err(|_| format!("{name} is not UTF-8; save the file as CSV in UTF-8"))?;
-        let text = text.strip_suffix('\r').filter(|_| index + 1 == header.width).unwrap_or(text);
-        *field = Some(text).filter(|text| !NULLS.contains(&text.trim()));
+    for (field, column) in fields.iter_mut().zip(&header.columns) {
+        *field = text(row, *column, header.delimiter)?;
     }
     remove_padding(&mut fields)?;
-
-    let [id, version, last_name, first_name, middle_name, company_id] = fields;
-    if version.is_some_and(|text| text.contains(['e', 'E']) && text.trim().parse::<f64>().is_ok()) {
-        return Err("version has an exponent, so a spreadsheet may have rounded it".to_owned());
+    for (column, name) in header.names().iter().zip(&fields[2..]) {
+        check_name(name.unwrap_or_default(), column.name)?;
     }
-    let value = match source {
+    let [id, version, last_name, first_name, middle_name, company_id] = fields;
+    check_numbers(version, [(header.key().name, id), ("company_id", company_id)])?;
+
+    let body = match header.source {
         Source::User => {
-            let name = FullName { last_name, first_name, middle_name };
-            serde_json::to_vec(&Event { user_id: id, company_id, version, name })
+            let name = NameParts { last_name, first_name, middle_name };
+            serde_json::to_string(&EventBody { user_id: id, company_id, version, name })
         }
         Source::Company => {
             let [_, _, name, ..] = fields;
-            serde_json::to_vec(&Event { user_id: None, company_id: id, version, name })
+            serde_json::to_string(&EventBody { user_id: None, company_id: id, version, name })
         }
+    }?;
+    let (snapshot, alterations) = decode::bare_event(header.source, &body)?;
+    // The whole name is checked too: each part may be an initial, and so only one question mark.
+    if let Snapshot::User(user) = &snapshot {
+        check_name(user.display_name.reveal(), "the name")?;
+    }
+    Ok((snapshot, alterations))
+}
+
+/// The row's own id, if that can be read.
+pub fn key(row: &CsvRow, header: &DumpHeader) -> Option<Uuid> {
+    // In a row of the wrong width, only the first column is sure to be in its place.
+    let index = header.key().index;
+    guid(row.field(index)).filter(|_| index == 0 || row.width() == header.row.width())
+}
+
+pub fn guid(field: &[u8]) -> Option<Uuid> {
+    decode::key_id(field).filter(|id| !id.is_nil())
+}
+
+/// Whether a company's name has a space at its edge or a no-break space. A user's name has its
+/// spaces collapsed, but a company's keeps any that an export has added.
+pub fn has_odd_space(snapshot: &Snapshot) -> bool {
+    let Snapshot::Company(CompanySnapshot { name, .. }) = snapshot else { return false };
+    name.trim() != name || name.contains('\u{a0}')
+}
+
+fn check_shape(row: &CsvRow, header: &DumpHeader) -> Result<(), RowFault> {
+    if let Some(fault) = row.fault {
+        return Err(RowFault::Quotes(fault));
+    }
+    // An unquoted delimiter in a name would shift the fields after it.
+    let (found, expected) = (row.width(), header.row.width());
+    if found != expected {
+        return Err(RowFault::Width { found, expected });
+    }
+    // A stray quote that another one closes, some lines later, takes in a row's worth of fields.
+    let holds_a_row = |field: &[u8]| {
+        let pieces = field.split(|byte| *byte == header.delimiter || *byte == b'\n');
+        field.contains(&b'\n')
+            && pieces.clone().count() > expected
+            && pieces.filter_map(guid).next().is_some()
     };
-    let value = Some(value.map_err(|error| error.to_string())?).into();
-    let decoded = decode::decode(names, source, &Record { value, ..Record::default() });
-    match decoded.verdict {
-        Verdict::Upsert(snapshot) => Ok((snapshot, decoded.context.alterations)),
-        Verdict::Invalid(reason) => Err(reason.to_string()),
-        Verdict::Ignored(_) => Err("it is not an upsert".to_owned()),
+    match row.text().contains(&b'\n') && row.fields().any(holds_a_row) {
+        true => Err(RowFault::SwallowedRows),
+        false => Ok(()),
     }
 }
 
-/// A company's name is stored as it is, spaces included. But an id or a version never has any, so
-/// a space beside one shows that the spaces around this row's fields are only layout.
-fn remove_padding(fields: &mut [Option<&str>]) -> Result<(), String> {
+/// A field's text, or `None` if it spells a null.
+fn text(row: &CsvRow, column: DumpColumn, delimiter: u8) -> Result<Option<&str>, RowFault> {
+    let bytes = row.field(column.index);
+    let text = str::from_utf8(bytes).map_err(|_| RowFault::NotUtf8(column.name))?;
+    let is_escape = |pair: &[u8]| pair[0] == b'\\' && b"\\bfnrtv".contains(&pair[1]);
+    if delimiter == b'\t' && bytes.windows(2).any(is_escape) {
+        return Err(RowFault::Escape(column.name));
+    }
+    Ok(Some(text).filter(|text| !is_null(text.trim())))
+}
+
+/// Whether the text is how some export spells a null. `Null`, with one capital, is somebody's
+/// surname.
+fn is_null(text: &str) -> bool {
+    let word = match text.as_bytes() {
+        [] | b"\\N" => return true,
+        [b'[', word @ .., b']'] | [b'(', word @ .., b')'] => word,
+        [b'<', word @ .., b'>'] | [b'{', word @ .., b'}'] => word,
+        word => word,
+    };
+    word == b"NULL" || word == b"null"
+}
+
+/// Trims a row that is padded with spaces. A company's name is stored as it is, spaces included.
+/// But an id or a version never has any, so a space beside one shows that the spaces around this
+/// row's fields are only layout.
+fn remove_padding(fields: &mut [Option<&str>]) -> Result<(), RowFault> {
     let is_padded = fields[..2].iter().flatten().any(|text| text.trim() != *text);
     if !is_padded {
         return Ok(());
     }
     for text in fields.iter_mut().flatten() {
         if text.starts_with(' ') && text.trim_start().starts_with('"') {
-            return Err("a space comes before a quoted field; remove it".to_owned());
+            return Err(RowFault::SpaceBeforeQuote);
         }
         *text = text.trim();
     }
     Ok(())
+}
+
+fn check_name(name: &str, column: &'static str) -> Result<(), RowFault> {
+    if !name.contains(char::is_alphabetic) && name.matches(['?', '\u{fffd}']).count() > 1 {
+        return Err(RowFault::LostLetters(column));
+    }
+    match SPREADSHEET_ERRORS.contains(&name) {
+        true => Err(RowFault::SpreadsheetError(column)),
+        false => Ok(()),
+    }
+}
+
+/// Refuses numbers that a spreadsheet may have changed. An event may spell a version as `1.2e3` or
+/// `1.000`, but in a dump those are a tool's formatting.
+fn check_numbers(
+    version: Option<&str>,
+    ids: [(&'static str, Option<&str>); 2],
+) -> Result<(), RowFault> {
+    let is_number = |text: &str| text.replace(',', ".").parse::<f64>().is_ok();
+    if let Some(version) = version {
+        if version.contains(['e', 'E']) && is_number(version) {
+            return Err(RowFault::Exponent("version"));
+        }
+        if version.ends_with(".000") {
+            return Err(RowFault::Thousands);
+        }
+    }
+    // A GUID without its hyphens can be all digits, which a spreadsheet takes for a number.
+    match ids.iter().find(|(_, id)| id.is_some_and(|id| id.contains('+') && is_number(id))) {
+        Some((column, _)) => Err(RowFault::Exponent(column)),
+        None => Ok(()),
+    }
 }

@@ -1,193 +1,162 @@
-//! Writes what a comparison finds wanting, while it runs.
-//!
-//! Invariant: every write goes through the version guards, unless [`Accept`] names its key. A key
-//! whose right version is in dispute is otherwise left alone.
+//! Makes the repairs that `replica::audit` chooses, while a comparison runs.
 
-mod companies;
-mod users;
+mod batches;
+mod report;
 
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 
-use anyhow::{Context, bail};
-use serde::Serialize;
-use uuid::Uuid;
+use chrono::{DateTime, Utc};
+pub use report::{Change, Left, Repaired, Settled};
 
-use self::companies::CompanyRepairs;
-use self::users::UserRepairs;
-use super::comparison::{Comparison, JudgedUser};
+use self::batches::{PendingJobs, Writer};
+use super::comparison::{Companies, Comparison};
 use super::parallel;
-use crate::postgres::{Database, Error, Rejection};
-use crate::record::Source;
-use crate::replica::audit::{Finding, Settlement};
-use crate::replica::{Event, Outcome, Rules, Snapshot, Version};
-use crate::threads::lock;
+use crate::postgres::Rejection;
+use crate::record::{Place, Source};
+use crate::replica::audit::{Action, AgentFindings, Finding, JudgedUser, Repair, RepairOptions};
+use crate::replica::{CompanyId, Key, Snapshot};
 
-/// How many settled keys a report lists.
-const MAX_LISTED: usize = 1_000;
-
-pub struct Options<'a> {
+pub struct RepairRequest<'a> {
+    pub options: RepairOptions,
+    /// The sources that the repair has evidence about. If `only` is set, it repairs that key alone.
+    pub sources: &'a [Source],
+    pub only: Option<Key>,
     pub dry_run: bool,
     pub batch_size: usize,
-    pub accept: Accept,
-    /// Told of each row that the table rejects, with its line if it comes from a dump.
-    pub on_rejected: &'a (dyn Fn(Rejected) + Sync),
+    /// How many keys each of the report's lists may hold.
+    pub limit: usize,
+    /// A callback that is told of each row that the table rejects.
+    pub on_rejected: &'a (dyn Fn(Key, Place, Rejection) + Sync),
 }
 
-/// Which keys to settle on their last record.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Accept {
-    None,
-    Regressed,
-    /// This one if it has regressed or is ahead, and nothing else is repaired.
-    Only(Source, Uuid),
-}
-
-pub struct Rejected {
-    pub source: Source,
-    pub key: Uuid,
-    pub line: Option<i64>,
-    pub reason: Rejection,
-}
-
-#[derive(Default)]
-pub struct Repaired {
-    pub users: u64,
-    pub companies: u64,
-    pub rejected: u64,
-    /// In a dry run, the keys that would be.
-    pub settled: u64,
-    pub first_settled: Vec<Settled>,
-}
-
-#[derive(Serialize)]
-pub struct Settled {
-    source: Source,
-    id: Uuid,
-    from_version: Version,
-    to_version: Version,
-    overruled_records: usize,
-}
-
-/// What the writing threads share.
-struct Writer<'a> {
-    database: Database,
-    options: &'a Options<'a>,
-    /// Each topic's name and id; empty for a dump.
-    topics: Vec<(Source, String, Uuid)>,
-    repaired: Mutex<Repaired>,
-    /// Taken in turn for the writes that hold the writers' lock alone, so that the workers get it
-    /// in between.
-    exclusive_turn: Mutex<()>,
+/// The state of one run, on the thread that walks.
+struct Run<'a> {
+    request: &'a RepairRequest<'a>,
+    batches: PendingJobs<'a>,
+    repaired: Repaired,
+    agents: BTreeMap<CompanyId, AgentFindings>,
+    /// The times at which an earlier import of this dump renamed agents.
+    own_renames: Vec<DateTime<Utc>>,
 }
 
 /// Walks the table, shows `observe` each user as it was found, and repairs.
 pub fn run(
     comparison: &mut Comparison,
-    options: &Options<'_>,
+    request: &RepairRequest<'_>,
     mut observe: impl FnMut(&JudgedUser),
 ) -> anyhow::Result<Repaired> {
-    let identity = |source| {
-        let (name, id) = comparison.topics.as_ref()?.identity(source)?;
-        Some((source, name.to_owned(), id))
+    let writer = Writer::new(comparison.database.clone(), request);
+    let own_renames = match request.options.authority.dumped_at() {
+        Some(as_of) => comparison.database.own_renames(as_of)?,
+        None => Vec::new(),
     };
-    let writer = Writer {
-        database: comparison.database.clone(),
-        options,
-        topics: Source::BOTH.into_iter().filter_map(identity).collect(),
-        repaired: Mutex::default(),
-        exclusive_turn: Mutex::default(),
-    };
-
-    // The remembered names go first, so that a repaired agent joins under the right one.
-    let mut companies = CompanyRepairs::begin(&writer, &comparison.companies)?;
-    parallel::run(
+    let (mut repaired, agents) = parallel::run(
         |submit| {
-            let mut users = UserRepairs::new(&writer, submit);
-            comparison.walk(|user, known| {
+            let (batches, repaired) =
+                (PendingJobs::new(request, submit), Repaired::new(request.limit));
+            let mut run = Run { request, batches, repaired, agents: BTreeMap::new(), own_renames };
+            // The remembered names go first, so that a repaired agent joins under the right one.
+            run.begin_companies(&mut comparison.companies, &writer)?;
+            comparison.walk(|user, companies| {
                 observe(&user);
-                companies.note(&user);
-                users.add(user, known)
+                run.add_user(user, companies)
             })?;
-            users.finish()
+            run.batches.submit_rest()?;
+            Ok((run.repaired, run.agents))
         },
-        |job| users::write(&writer, job),
+        |job| writer.write(job),
     )?;
-    companies.finish(&writer, &comparison.companies)?;
-    Ok(std::mem::take(&mut *lock(&writer.repaired)))
+
+    let mut renames = Vec::new();
+    for (id, company) in
+        comparison.companies.0.iter().filter(|(id, _)| request.names(company(**id)))
+    {
+        let agents = agents.get(id).copied().unwrap_or_default();
+        if let Some(repair) = company.repair_agents(request.options, agents) {
+            if !company.is_written(request.options) {
+                repaired.list(&repair);
+            }
+            renames.push(repair.event);
+        }
+    }
+    writer.rename(renames)?;
+    writer.count_into(&mut repaired);
+    repaired.sort();
+    Ok(repaired)
 }
 
-impl Accept {
-    fn covers(self, source: Source, key: Uuid, finding: Finding) -> bool {
-        match finding {
-            Finding::Regressed(_) if self == Accept::Regressed => true,
-            Finding::Regressed(_) | Finding::Ahead(_) => self == Accept::Only(source, key),
-            _ => false,
-        }
+fn company(CompanyId(id): CompanyId) -> Key {
+    Key { source: Source::Company, id }
+}
+
+impl RepairRequest<'_> {
+    fn names(&self, key: Key) -> bool {
+        self.only.is_none_or(|only| only == key)
+    }
+
+    fn covers(&self, key: Key) -> bool {
+        self.names(key) && self.sources.contains(&key.source)
     }
 }
 
-impl Writer<'_> {
-    fn is_import(&self) -> bool {
-        self.topics.is_empty()
-    }
-
-    fn repairs_drift(&self) -> bool {
-        !self.options.dry_run && !matches!(self.options.accept, Accept::Only(..))
-    }
-
-    /// Returns each snapshot's outcome, or `None` if the table rejects it. `lines` may be empty.
-    fn apply(
-        &self,
-        snapshots: Vec<Snapshot>,
-        lines: &[i64],
-        rules: Rules,
-    ) -> anyhow::Result<Vec<Option<Outcome>>> {
-        let keys: Vec<_> = snapshots.iter().map(|it| (it.source(), it.key())).collect();
-        // Without message ids, so the inbox neither stops them nor learns of them.
-        let events = snapshots.into_iter().map(|snapshot| Event { message_id: None, snapshot });
-        let _turn = (rules == Rules::Repair).then(|| lock(&self.exclusive_turn));
-        let results = self.database.apply_each(events.collect(), rules)?;
-
-        let mut outcomes = Vec::with_capacity(results.len());
-        for (index, (result, (source, key))) in results.into_iter().zip(keys).enumerate() {
-            outcomes.push(result.as_ref().ok().copied());
-            if let Err(reason) = result {
-                lock(&self.repaired).rejected += 1;
-                let line = lines.get(index).copied();
-                (self.options.on_rejected)(Rejected { source, key, line, reason });
+impl Run<'_> {
+    /// Raises the remembered names. Whatever else a company needs is done with its agents, last.
+    fn begin_companies(
+        &mut self,
+        companies: &mut Companies,
+        writer: &Writer,
+    ) -> anyhow::Result<()> {
+        let (request, mut raised) = (self.request, Vec::new());
+        for (id, known) in companies.0.iter_mut().filter(|(id, _)| request.covers(company(**id))) {
+            let action = known.repair(request.options);
+            if let Some(expected) = known.expected.as_ref().filter(|_| known.finding == Finding::Ok)
+                && matches!(action, Action::Nothing)
+            {
+                self.batches.mark(company(*id), expected.version)?;
+            }
+            let Some(Repair { event, .. }) = self.take(company(*id), action)? else { continue };
+            self.batches.mark(company(*id), event.snapshot.version())?;
+            if let (Snapshot::Company(snapshot), None) = (event.snapshot, event.correction) {
+                raised.push(snapshot);
+                known.note_raised();
             }
         }
-        Ok(outcomes)
+        self.batches.write_rest(writer)?;
+        writer.remember(&raised)
     }
 
-    /// Lowers the guards, and returns the snapshots that are then to be written as a repair.
-    fn settle(
-        &self,
-        source: Source,
-        settlements: Vec<Settlement>,
-    ) -> anyhow::Result<Vec<Snapshot>> {
-        if !self.options.dry_run {
-            let topic = self.topics.iter().find(|(of, ..)| *of == source);
-            let (_, topic, topic_id) = topic.context("only a topic's records can be accepted")?;
-            let _turn = lock(&self.exclusive_turn);
-            match self.database.lower_guards(topic, *topic_id, &settlements) {
-                Err(Error::PositionMoved) => {
-                    bail!("{topic} is being replayed; run this again once `status` shows no lag")
-                }
-                result => result?,
+    fn add_user(&mut self, user: JudgedUser, companies: &Companies) -> anyhow::Result<()> {
+        let JudgedUser { mut judgement, company, .. } = user;
+        if let Some((id, finding)) = company.filter(|(_, finding)| *finding != Finding::Ok) {
+            self.agents.entry(id).or_default().add(finding);
+        }
+        let key = judgement.evidence.key;
+        if !self.request.covers(key) {
+            return Ok(());
+        }
+        if let Some(as_of) = self.request.options.authority.dumped_at() {
+            judgement.disregard_renames(&self.own_renames, as_of);
+        }
+        let action = judgement.repair(self.request.options);
+        if judgement.finding == Finding::Ok && matches!(action, Action::Nothing) {
+            return self.batches.mark(key, judgement.evidence.version());
+        }
+        let Some(Repair { event, .. }) = self.take(key, action)? else { return Ok(()) };
+        let rules = companies.get(event.snapshot.employer()).rules_for_agent(&event);
+        self.batches.write(rules, event)
+    }
+
+    /// Reports the action, and returns it if it is a write.
+    fn take(&mut self, key: Key, action: Action) -> anyhow::Result<Option<Repair>> {
+        match action {
+            Action::Nothing => {}
+            Action::Leave(obstacle) => self.repaired.leave(key, obstacle),
+            Action::EndNote(noted_at) => self.batches.end_note(key, noted_at)?,
+            Action::Write(repair) => {
+                self.repaired.list(&repair);
+                return Ok(Some(*repair));
             }
         }
-        let mut repaired = lock(&self.repaired);
-        repaired.settled += settlements.len() as u64;
-        let room = MAX_LISTED - repaired.first_settled.len();
-        repaired.first_settled.extend(settlements.iter().take(room).map(|it| Settled {
-            source,
-            id: it.snapshot.key(),
-            from_version: it.ceiling,
-            to_version: it.snapshot.version(),
-            overruled_records: it.overruled.len(),
-        }));
-        let to_write = settlements.into_iter().filter(|_| !self.options.dry_run);
-        Ok(to_write.map(|settlement| settlement.snapshot).collect())
+        Ok(None)
     }
 }

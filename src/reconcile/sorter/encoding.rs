@@ -5,7 +5,8 @@ use bytes::{Buf, BufMut, Bytes};
 use chrono::{DateTime, Utc};
 use uuid::Uuid;
 
-use crate::replica::audit::{Entry, Place};
+use crate::record::Place;
+use crate::replica::audit::{Entry, Role};
 use crate::replica::{
     CompanyId, CompanySnapshot, DisplayName, Snapshot, UserId, UserSnapshot, Version,
 };
@@ -20,20 +21,22 @@ pub fn write(entry: &Entry, out: &mut Vec<u8>) {
     out.put_i64(entry.place.offset);
     out.put_i64(entry.time.timestamp_millis());
     out.put_i64(entry.published_at.timestamp_millis());
-    out.put_u64(entry.fingerprint);
-    out.extend([entry.is_in_flight, entry.is_superseded, entry.may_follow_deleted].map(u8::from));
+    out.put_u64(entry.message);
+    let Entry { has_own_time, is_in_flight, is_ignored, is_superseded, lacks_line_end, .. } =
+        *entry;
+    let flags = [has_own_time, is_in_flight, is_ignored, is_superseded, lacks_line_end];
+    out.put_u8(flags.into_iter().rfold(0, |bits, flag| bits << 1 | u8::from(flag)));
+    out.put_i64(entry.version().unwrap_or(entry.stated_version).0);
     match &entry.snapshot {
         None => out.put_u8(INVALID),
         Some(Snapshot::User(user)) => {
             out.put_u8(USER);
-            out.put_i64(user.version.0);
             write_text(user.display_name.reveal(), out);
             // No company has the nil id: decoding takes it for "no company".
             out.put_u128(user.company.map_or(0, |company| company.0.as_u128()));
         }
         Some(Snapshot::Company(company)) => {
             out.put_u8(COMPANY);
-            out.put_i64(company.version.0);
             write_text(&company.name, out);
         }
     }
@@ -41,34 +44,44 @@ pub fn write(entry: &Entry, out: &mut Vec<u8>) {
 
 pub fn read(bytes: &mut Bytes) -> anyhow::Result<Entry> {
     let key = Uuid::from_u128(bytes.try_get_u128()?);
+    let place = Place { partition: bytes.try_get_i32()?, offset: bytes.try_get_i64()? };
+    let (time, published_at) = (read_time(bytes)?, read_time(bytes)?);
+    let (message, flags) = (bytes.try_get_u64()?, bytes.try_get_u8()?);
+    let [has_own_time, is_in_flight, is_ignored, is_superseded, lacks_line_end] =
+        std::array::from_fn(|bit| flags >> bit & 1 == 1);
+    let version = Version(bytes.try_get_i64()?);
+    let snapshot = match bytes.try_get_u8()? {
+        USER => Some(Snapshot::User(UserSnapshot {
+            id: UserId(key),
+            version,
+            display_name: DisplayName::new(read_text(bytes)?),
+            company: Some(CompanyId(Uuid::from_u128(bytes.try_get_u128()?)))
+                .filter(|company| !company.0.is_nil()),
+        })),
+        COMPANY => {
+            let name = read_text(bytes)?;
+            Some(Snapshot::Company(CompanySnapshot { id: CompanyId(key), version, name }))
+        }
+        _ => None,
+    };
     Ok(Entry {
         key,
-        place: Place { partition: bytes.try_get_i32()?, offset: bytes.try_get_i64()? },
-        time: read_time(bytes)?,
-        published_at: read_time(bytes)?,
-        fingerprint: bytes.try_get_u64()?,
-        is_in_flight: bytes.try_get_u8()? != 0,
-        is_superseded: bytes.try_get_u8()? != 0,
-        may_follow_deleted: bytes.try_get_u8()? != 0,
-        snapshot: match bytes.try_get_u8()? {
-            USER => Some(Snapshot::User(UserSnapshot {
-                id: UserId(key),
-                version: Version(bytes.try_get_i64()?),
-                display_name: DisplayName::new(read_text(bytes)?),
-                company: Some(CompanyId(Uuid::from_u128(bytes.try_get_u128()?)))
-                    .filter(|company| !company.0.is_nil()),
-            })),
-            COMPANY => Some(Snapshot::Company(CompanySnapshot {
-                id: CompanyId(key),
-                version: Version(bytes.try_get_i64()?),
-                name: read_text(bytes)?,
-            })),
-            _ => None,
-        },
+        place,
+        stated_version: if snapshot.is_some() { Version::NONE } else { version },
+        snapshot,
+        time,
+        has_own_time,
+        published_at,
+        message,
+        is_in_flight,
+        is_ignored,
+        is_superseded,
+        lacks_line_end,
+        role: Role::New,
     })
 }
 
-/// Decoding cuts a name to 384 characters, so its length fits.
+/// Writes a name after its 16-bit length. Decoding cuts a name to 384 characters, so that fits.
 fn write_text(text: &str, out: &mut Vec<u8>) {
     out.put_u16(text.len() as u16);
     out.put_slice(text.as_bytes());

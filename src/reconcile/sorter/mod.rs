@@ -14,13 +14,13 @@ use self::spill::{Block, Spill};
 use crate::replica::audit::Entry;
 use crate::threads::lock;
 
-/// About 6 MB, which each thread that fills a run holds.
-const RUN_ENTRIES: usize = 32_768;
+/// How many entries a thread sorts in memory at a time. They take about 6 MB.
+const RUN_ENTRIES: usize = 30_000;
 
-/// The merge holds one block of each run.
+/// How much of each run the merge holds in memory at a time.
 const BLOCK_BYTES: usize = 16 << 10;
 
-/// Shared by the threads that fill it.
+/// Collects sorted runs from the threads that share it.
 pub struct Sorter {
     runs: Mutex<Runs>,
 }
@@ -37,7 +37,7 @@ pub struct RunWriter<'a> {
     entries: Vec<Entry>,
 }
 
-pub struct Sorted {
+pub struct SortedEntries {
     pub entries: u64,
     spill: Spill,
     runs: Vec<RunReader>,
@@ -46,7 +46,8 @@ pub struct Sorted {
 }
 
 struct RunReader {
-    blocks: std::vec::IntoIter<Block>,
+    blocks: Vec<Block>,
+    blocks_read: usize,
     unread: Bytes,
     head: Option<Entry>,
 }
@@ -62,30 +63,26 @@ impl Sorter {
         RunWriter { sorter: self, entries: Vec::new() }
     }
 
-    pub fn finish(self) -> anyhow::Result<Sorted> {
+    pub fn finish(self) -> anyhow::Result<SortedEntries> {
         let Runs { spill, blocks, entries } =
             self.runs.into_inner().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let reader = |run: Vec<Block>| RunReader {
-            blocks: run.into_iter(),
-            unread: Bytes::new(),
-            head: None,
-        };
+        let reader =
+            |blocks| RunReader { blocks, blocks_read: 0, unread: Bytes::new(), head: None };
         let runs = blocks.into_iter().map(reader).collect();
-        let mut sorted = Sorted { entries, spill, runs, heads: BinaryHeap::new() };
-        for run in 0..sorted.runs.len() {
-            sorted.advance(run)?;
-        }
+        let mut sorted = SortedEntries { entries, spill, runs, heads: BinaryHeap::new() };
+        sorted.rewind()?;
         Ok(sorted)
     }
 }
 
 impl RunWriter<'_> {
     pub fn push(&mut self, entry: Entry) -> anyhow::Result<()> {
+        self.entries.reserve_exact(RUN_ENTRIES - self.entries.len());
         self.entries.push(entry);
         if self.entries.len() == RUN_ENTRIES { self.flush() } else { Ok(()) }
     }
 
-    /// Must be called after the last entry.
+    /// Sorts the entries held so far, and writes them as a run. Call it after the last entry too.
     pub fn flush(&mut self) -> anyhow::Result<()> {
         let mut order: Vec<&Entry> = self.entries.iter().collect();
         order.sort_unstable_by_key(|entry| entry.key.as_u128());
@@ -106,7 +103,7 @@ impl RunWriter<'_> {
     }
 }
 
-impl Sorted {
+impl SortedEntries {
     /// The lowest key not yet taken.
     pub fn peek(&self) -> Option<Uuid> {
         self.heads.peek().map(|Reverse((key, _))| *key)
@@ -125,11 +122,21 @@ impl Sorted {
         Ok(entries)
     }
 
+    /// Goes back to the lowest key.
+    pub fn rewind(&mut self) -> anyhow::Result<()> {
+        self.heads.clear();
+        for run in &mut self.runs {
+            (run.blocks_read, run.unread) = (0, Bytes::new());
+        }
+        (0..self.runs.len()).try_for_each(|run| self.advance(run))
+    }
+
     fn advance(&mut self, index: usize) -> anyhow::Result<()> {
         let run = &mut self.runs[index];
         if run.unread.is_empty() {
-            let Some(block) = run.blocks.next() else { return Ok(()) };
-            run.unread = self.spill.read(block)?.into();
+            let Some(block) = run.blocks.get(run.blocks_read) else { return Ok(()) };
+            run.unread = self.spill.read(*block)?.into();
+            run.blocks_read += 1;
         }
         let entry = run.head.insert(encoding::read(&mut run.unread)?);
         self.heads.push(Reverse((entry.key, index)));
@@ -142,7 +149,8 @@ mod tests {
     use chrono::DateTime;
 
     use super::*;
-    use crate::replica::audit::Place;
+    use crate::record::Place;
+    use crate::replica::audit::Role;
     use crate::replica::{
         CompanyId, CompanySnapshot, DisplayName, Snapshot, UserId, UserSnapshot, Version,
     };
@@ -163,13 +171,17 @@ mod tests {
         Entry {
             key,
             place: Place { partition: rng.i32(0..4), offset },
+            stated_version: if snapshot.is_none() { version } else { Version::NONE },
             snapshot,
             time: DateTime::from_timestamp_millis(rng.i64(-1 << 45..1 << 45)).unwrap(),
             published_at: DateTime::from_timestamp_millis(rng.i64(0..1 << 45)).unwrap(),
-            fingerprint: rng.u64(..),
+            has_own_time: rng.bool(),
+            role: Role::New,
+            message: rng.u64(..),
             is_in_flight: rng.bool(),
             is_superseded: rng.bool(),
-            may_follow_deleted: rng.bool(),
+            is_ignored: rng.bool(),
+            lacks_line_end: rng.bool(),
         }
     }
 

@@ -33,7 +33,10 @@ impl Spill {
         let sealed = symm::encrypt(Cipher::aes_256_ctr(), &self.key, Some(&block.nonce()), bytes)?;
         self.file.write_all(&sealed).with_context(|| {
             let directory = std::env::temp_dir();
-            format!("cannot sort in {}; set TMPDIR to a directory with room", directory.display())
+            format!(
+                "cannot sort in {} (TMPDIR), which must be writable and have room",
+                directory.display()
+            )
         })?;
         Ok(block)
     }
@@ -47,7 +50,8 @@ impl Spill {
 }
 
 impl Block {
-    /// The cipher counts in the low half, so no two blocks share any of the key stream.
+    /// The block's initial counter. The cipher counts in the low half, so no two blocks share any
+    /// of the key stream.
     fn nonce(self) -> [u8; 16] {
         (u128::from(self.start) << 64).to_be_bytes()
     }

@@ -1,7 +1,7 @@
 //! Reads one partition, and notes for each record what only its surroundings can tell.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use chrono::{DateTime, Utc};
 use indicatif::ProgressBar;
@@ -9,11 +9,11 @@ use uuid::Uuid;
 
 use super::passed_over::Reasons;
 use super::{PartitionRange, Positions};
-use crate::decode::{self, Decoded, MetadataNames, Verdict};
+use crate::decode::{self, About, Decoded, MetadataNames, Verdict};
 use crate::kafka::{Cluster, Scan};
-use crate::record::{Record, Source};
-use crate::replica::Snapshot;
-use crate::replica::audit::{Coverage, Entry, Place, REORDER_WINDOW};
+use crate::record::{Place, Source};
+use crate::replica::Version;
+use crate::replica::audit::{Coverage, Entry};
 
 pub struct Cursor {
     pub source: Source,
@@ -28,17 +28,15 @@ pub struct Cursor {
     /// The offset after the last record read.
     next_offset: i64,
     last_published_at: DateTime<Utc>,
-    /// When the record after the latest gap in the offsets was published.
-    gap_ended_at: Option<DateTime<Utc>>,
 }
 
-/// A record of any kind.
-pub struct Seen {
+/// A record that a scan has read, whether it is an upsert, ignored or invalid.
+pub struct ScannedRecord {
     pub source: Source,
-    /// The Kafka key, if it is a GUID.
-    pub record_key: Option<Uuid>,
+    /// Whom it is about, if that can be read.
+    pub key: Option<Uuid>,
     pub decoded: Decoded,
-    /// Still without its key and its snapshot.
+    /// The record's entry, which gets its key and snapshot in [`ScannedRecord::into_entry`].
     pub entry: Entry,
 }
 
@@ -53,18 +51,19 @@ impl Cursor {
                 _ => (None, HashSet::new()),
             },
         };
+        // Records have expired unread, and the worker has yet to note that.
+        let has_unknown_keys = position.is_some_and(|position| position < scan.offsets.start);
         Ok(Cursor {
             source,
             start: scan.offsets.start,
             high_watermark: scan.high_watermark()?,
             scan,
-            coverage: Coverage::default(),
+            coverage: Coverage { has_unknown_keys, ..Coverage::default() },
             reasons: Reasons::default(),
             position,
             superseded,
             next_offset: 0,
             last_published_at: DateTime::UNIX_EPOCH,
-            gap_ended_at: None,
         })
     }
 
@@ -72,7 +71,7 @@ impl Cursor {
         &mut self,
         names: &MetadataNames,
         progress: &ProgressBar,
-    ) -> anyhow::Result<Option<Seen>> {
+    ) -> anyhow::Result<Option<ScannedRecord>> {
         let Some(record) = self.scan.next(progress)? else {
             self.coverage.has_gaps |= self.next_offset < self.scan.offsets.end;
             if self.unreadable() > 0 {
@@ -81,27 +80,31 @@ impl Cursor {
             return Ok(None);
         };
         let published_at = record.timestamp.unwrap_or_default();
-        if record.offset != self.next_offset {
-            (self.coverage.has_gaps, self.gap_ended_at) = (true, Some(published_at));
-        }
+        self.coverage.has_gaps |= record.offset != self.next_offset;
         (self.next_offset, self.last_published_at) = (record.offset + 1, published_at);
         self.coverage.since.get_or_insert(published_at);
 
         let decoded = decode::decode(names, self.source, &record);
         self.reasons.count(&decoded.verdict);
-        let time = decoded.context.time.unwrap_or_default();
+        let About { key, version } = match &decoded.verdict {
+            Verdict::Upsert(snapshot) => About { key: Some(snapshot.key()), version: None },
+            _ => decoded.context.about.as_deref().copied().unwrap_or_default(),
+        };
+        self.coverage.has_unknown_keys |= key.is_none();
+        let hash = |id| BuildHasherDefault::<DefaultHasher>::default().hash_one(id);
         let entry = Entry {
             place: Place { partition: self.scan.partition.index, offset: record.offset },
-            time,
+            stated_version: version.unwrap_or(Version::NONE),
+            time: decoded.context.time.unwrap_or_default(),
+            has_own_time: decoded.context.has_own_time,
             published_at,
-            fingerprint: fingerprint(&record, &decoded),
+            message: decoded.message_id.as_ref().map_or(0, hash),
             is_in_flight: self.position.is_none_or(|position| record.offset >= position),
+            is_ignored: matches!(decoded.verdict, Verdict::Ignored(_)),
             is_superseded: self.superseded.contains(&record.offset),
-            may_follow_deleted: self.gap_ended_at.is_some_and(|at| time - at <= REORDER_WINDOW),
             ..Entry::default()
         };
-        let record_key = record.key.as_deref().and_then(decode::key_id);
-        Ok(Some(Seen { source: self.source, record_key, decoded, entry }))
+        Ok(Some(ScannedRecord { source: self.source, key, decoded, entry }))
     }
 
     /// Moves the end to where the partition can be read up to now.
@@ -128,42 +131,13 @@ impl Cursor {
     }
 }
 
-impl Seen {
-    /// Whom the record is about. The body's id beats the Kafka key.
-    pub fn key(&self) -> Option<Uuid> {
-        match &self.decoded.verdict {
-            Verdict::Upsert(snapshot) => Some(snapshot.key()),
-            Verdict::Ignored(_) | Verdict::Invalid(_) => self.record_key,
-        }
-    }
-
-    /// `None` for a record that says nothing about any row.
+impl ScannedRecord {
+    /// The finished entry, or `None` if nobody can say whom the record is about.
     pub fn into_entry(self) -> Option<Entry> {
-        let key = self.key()?;
         let snapshot = match self.decoded.verdict {
             Verdict::Upsert(snapshot) => Some(snapshot),
-            Verdict::Invalid(_) => None,
-            Verdict::Ignored(_) => return None,
+            Verdict::Invalid(_) | Verdict::Ignored(_) => None,
         };
-        Some(Entry { key, snapshot, ..self.entry })
+        Some(Entry { key: self.key?, snapshot, ..self.entry })
     }
-}
-
-/// Covers the snapshot, and the message id or else a time that the event itself states.
-fn fingerprint(record: &Record, decoded: &Decoded) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    match &decoded.verdict {
-        Verdict::Upsert(Snapshot::User(user)) => {
-            (user.version.0, user.display_name.reveal(), user.company).hash(&mut hasher);
-        }
-        Verdict::Upsert(Snapshot::Company(company)) => {
-            (company.version.0, &company.name).hash(&mut hasher);
-        }
-        Verdict::Ignored(_) | Verdict::Invalid(_) => {}
-    }
-    match &decoded.message_id {
-        Some(message_id) => message_id.hash(&mut hasher),
-        None => decoded.context.time.filter(|it| Some(*it) != record.timestamp).hash(&mut hasher),
-    }
-    hasher.finish()
 }

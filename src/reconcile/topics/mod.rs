@@ -8,14 +8,13 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use cursor::Seen;
+pub use cursor::ScannedRecord;
 use indicatif::ProgressBar;
-pub use passed_over::PassedOver;
+pub use passed_over::PassedOverCount;
 use serde::Serialize;
-use uuid::Uuid;
 
 use self::cursor::Cursor;
-use super::sorter::{Sorted, Sorter};
+use super::sorter::{SortedEntries, Sorter};
 use super::{parallel, progress};
 use crate::config::ToolSettings;
 use crate::decode::MetadataNames;
@@ -25,14 +24,17 @@ use crate::record::{Source, TopicPartition};
 use crate::replica::audit::{Coverage, Entry};
 use crate::threads::lock;
 
-/// A transactional producer nearly always has a transaction open, and ends each within moments.
+/// How long to wait for open transactions to end. A transactional producer nearly always has a
+/// transaction open, and ends each within moments.
 const TRANSACTION_WAIT: Duration = Duration::from_secs(3);
 const TRANSACTION_POLL: Duration = Duration::from_millis(50);
 
-pub struct Topics {
+pub struct TopicReader {
     cluster: Cluster,
     names: MetadataNames,
     cursors: Vec<Cursor>,
+    /// What the database knows of each source's past.
+    known: [Coverage; 2],
 }
 
 /// How far each partition has been applied to the table.
@@ -50,7 +52,7 @@ pub struct PartitionRange {
     pub start: i64,
     pub position: Option<i64>,
     pub end: i64,
-    /// Offsets beyond `end`, behind an open transaction.
+    /// How many offsets beyond `end` lie behind an open transaction.
     pub unreadable: i64,
 }
 
@@ -66,16 +68,18 @@ impl Positions {
     }
 }
 
-impl Topics {
-    /// Fixes where each partition ends.
+impl TopicReader {
+    /// Opens every partition, and decides up to which offset it will be read.
     pub fn open(
         cluster: Cluster,
         settings: &ToolSettings,
         positions: &Positions,
-    ) -> anyhow::Result<Topics> {
+        mut known: [Coverage; 2],
+    ) -> anyhow::Result<TopicReader> {
         let mut cursors = Vec::new();
         for source in Source::BOTH {
             for scan in Scan::of_topic(&cluster, settings.topics.name(source))? {
+                known[source as usize].topic_id = scan.reader.topic_id();
                 cursors.push(Cursor::new(source, scan, positions)?);
             }
         }
@@ -87,15 +91,15 @@ impl Topics {
                 cursor.extend(&cluster)?;
             }
         }
-        Ok(Topics { cluster, names: settings.metadata.names(), cursors })
+        Ok(TopicReader { cluster, names: settings.metadata.names(), cursors, known })
     }
 
     /// Reads one topic to its end, and sorts the entries of the records that `keep` agrees to.
     pub fn read(
         &mut self,
         source: Source,
-        keep: &(dyn Fn(&Seen) -> bool + Sync),
-    ) -> anyhow::Result<Sorted> {
+        keep: &(dyn Fn(&ScannedRecord) -> bool + Sync),
+    ) -> anyhow::Result<SortedEntries> {
         let mut cursors: Vec<_> =
             self.cursors.iter_mut().filter(|it| it.source == source).collect();
         let length = cursors.iter().map(|cursor| cursor.scan.length()).sum();
@@ -131,20 +135,16 @@ impl Topics {
     }
 
     pub fn coverage(&self, source: Source) -> Coverage {
-        self.of(source).map(|cursor| cursor.coverage).fold(Coverage::default(), Coverage::join)
-    }
-
-    /// The topic's name and id.
-    pub fn identity(&self, source: Source) -> Option<(&str, Uuid)> {
-        let scan = &self.of(source).next()?.scan;
-        Some((&scan.partition.topic, scan.reader.topic_id()))
+        self.of(source)
+            .map(|cursor| cursor.coverage)
+            .fold(self.known[source as usize], Coverage::join)
     }
 
     pub fn ranges(&self) -> Vec<PartitionRange> {
         self.cursors.iter().map(Cursor::range).collect()
     }
 
-    pub fn passed_over(&self) -> Vec<PassedOver> {
+    pub fn passed_over(&self) -> Vec<PassedOverCount> {
         let of_topic = |source| passed_over::total(source, self.of(source).map(|it| &it.reasons));
         Source::BOTH.into_iter().flat_map(of_topic).collect()
     }

@@ -7,11 +7,11 @@ use serde::Serialize;
 use crate::decode::Verdict;
 use crate::record::Source;
 
-/// A producer can invent types without end.
+/// The most reasons that are counted apart, since a producer can invent types without end.
 const MAX_REASONS: usize = 50;
 
 #[derive(Serialize)]
-pub struct PassedOver {
+pub struct PassedOverCount {
     source: Source,
     outcome: &'static str,
     records: u64,
@@ -41,11 +41,14 @@ impl Reasons {
     }
 }
 
-pub fn total<'a>(source: Source, partitions: impl Iterator<Item = &'a Reasons>) -> Vec<PassedOver> {
+pub fn total<'a>(
+    source: Source,
+    partitions: impl Iterator<Item = &'a Reasons>,
+) -> Vec<PassedOverCount> {
     let mut total = Reasons::default();
     for ((outcome, reason), records) in partitions.flat_map(|reasons| &reasons.0) {
         total.add(outcome, reason.clone(), *records);
     }
-    let line = |((outcome, reason), records)| PassedOver { source, outcome, records, reason };
+    let line = |((outcome, reason), records)| PassedOverCount { source, outcome, records, reason };
     total.0.into_iter().map(line).collect()
 }

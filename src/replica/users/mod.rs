@@ -14,24 +14,24 @@ pub struct NameLookup {
     pub movers: Vec<UserId>,
 }
 
-/// The answer for one joined company.
+/// The names that the database has for one company that someone joins.
 #[derive(Default)]
 pub struct KnownNames {
-    /// The best name on the rows of agents who stay.
+    /// A name on the rows of agents who stay: the remembered one if any has it, else the highest.
     pub sibling: Option<CompanyName>,
     /// The name from the latest company event.
     pub remembered: Option<CompanyName>,
 }
 
 #[derive(Default)]
-pub struct Plan {
+pub struct UserPlan {
     pub outcomes: Vec<Outcome>,
-    pub writes: HashMap<UserId, Write>,
+    pub writes: HashMap<UserId, UserWrite>,
     /// Agents left without a company name that `remember` would have given them.
     pub names_withheld: u64,
 }
 
-pub struct Write {
+pub struct UserWrite {
     pub row: Row,
     pub replaces: Replaces,
 }
@@ -49,7 +49,7 @@ pub fn lookup(snapshots: &[&UserSnapshot], stored: &HashMap<UserId, Row>) -> Nam
         let may_apply = row.is_none_or(|row| Some(snapshot.version) >= row.guard);
         let old_company = row.and_then(|row| row.company.id);
         if may_apply && snapshot.company != old_company {
-            // The old company too: a later snapshot may bring the user back.
+            // The old company is looked up too: a later snapshot may bring the user back.
             lookup.joined.extend(snapshot.company.into_iter().chain(old_company));
             lookup.movers.extend(old_company.map(|_| snapshot.id));
         }
@@ -67,13 +67,14 @@ pub fn plan(
     movers: &[UserId],
     known: &HashMap<CompanyId, KnownNames>,
     rules: Rules,
-) -> Plan {
+) -> UserPlan {
     let mut names = CarriedNames { known, rules, movable: HashMap::new() };
     for row in movers.iter().filter_map(|user| stored.get(user)) {
         names.enter(&row.company);
     }
 
-    let mut plan = Plan { writes: HashMap::with_capacity(snapshots.len()), ..Plan::default() };
+    let mut plan =
+        UserPlan { writes: HashMap::with_capacity(snapshots.len()), ..UserPlan::default() };
     for snapshot in snapshots {
         let stored = stored.get(&snapshot.id);
         let current = plan.writes.get(&snapshot.id).map(|write| &write.row).or(stored);
@@ -102,7 +103,7 @@ pub fn plan(
             continue;
         }
         let replaces = stored.map_or(Replaces::Nothing, |row| Replaces::RowAt(row.guard));
-        plan.writes.insert(snapshot.id, Write { row, replaces });
+        plan.writes.insert(snapshot.id, UserWrite { row, replaces });
         plan.outcomes.push(Outcome::Upserted);
     }
     plan
@@ -112,34 +113,35 @@ pub fn plan(
 struct CarriedNames<'a> {
     known: &'a HashMap<CompanyId, KnownNames>,
     rules: Rules,
-    /// How many movers and newcomers carry each name that is newer than the fixed one.
+    /// How many movers and newcomers carry each name.
     movable: HashMap<CompanyId, BTreeMap<CompanyName, usize>>,
 }
 
-impl<'a> CarriedNames<'a> {
-    fn join(&mut self, company: CompanyId) -> Company {
-        let movable = self.movable.get(&company).and_then(|names| names.keys().next_back());
-        let best = movable.or_else(|| self.fixed(company));
-        let company = Company {
-            id: Some(company),
-            name: best.map(|best| best.name.clone()),
-            guard: best.and_then(|best| best.guard),
-        };
-        if movable.is_some() {
-            self.enter(&company);
-        }
+impl CarriedNames<'_> {
+    fn join(&mut self, id: CompanyId) -> Company {
+        let best = self.name_for_joiner(id);
+        let (name, guard) = (best.map(|it| it.name.clone()), best.and_then(|it| it.guard));
+        let company = Company { id: Some(id), name, guard };
+        self.enter(&company);
         company
     }
 
-    /// The best name that no snapshot of this run can take away.
-    fn fixed(&self, company: CompanyId) -> Option<&'a CompanyName> {
+    /// Chooses a joining agent's company name. The remembered name comes first if a row carries it,
+    /// so that one damaged row with a high version does not spread its name.
+    fn name_for_joiner(&self, company: CompanyId) -> Option<&CompanyName> {
         let KnownNames { sibling, remembered } = self.known.get(&company)?;
-        CompanyName::newer(remembered.as_ref().filter(|_| self.rules.remembers()), sibling.as_ref())
+        let movable = self.movable.get(&company).into_iter().flat_map(BTreeMap::keys);
+        let carried =
+            movable.chain(sibling).max_by_key(|it| (Some(*it) == remembered.as_ref(), *it));
+        CompanyName::newer(remembered.as_ref().filter(|_| self.rules.remembers()), carried)
     }
 
     fn enter(&mut self, company: &Company) {
-        if let Some((id, name)) = company.id.zip(company.known_name())
-            && self.fixed(id).is_none_or(|fixed| name.guard > fixed.guard)
+        // Nothing beats the remembered name on a row that stays, so then there is no need to count.
+        let is_settled = |it: &KnownNames| it.sibling.is_some() && it.sibling == it.remembered;
+        if let Some(id) = company.id
+            && !self.known.get(&id).is_some_and(is_settled)
+            && let Some(name) = company.known_name()
         {
             *self.movable.entry(id).or_default().entry(name).or_default() += 1;
         }

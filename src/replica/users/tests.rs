@@ -34,13 +34,13 @@ fn run(
     stored: &HashMap<UserId, Row>,
     known: KnownNames,
     rules: Rules,
-) -> Plan {
+) -> UserPlan {
     let snapshots: Vec<_> = snapshots.iter().collect();
     let movers = lookup(&snapshots, stored).movers;
     plan(&snapshots, stored, &movers, &HashMap::from([(COMPANY, known)]), rules)
 }
 
-fn company_name(plan: &Plan, user: u128) -> Option<CompanyName> {
+fn company_name(plan: &UserPlan, user: u128) -> Option<CompanyName> {
     plan.writes[&id(user)].row.company.known_name()
 }
 

@@ -13,10 +13,11 @@ use slog::{Logger, info, warn};
 use ureq::http::{HeaderValue, Response};
 use ureq::{Agent, Body};
 
-use super::{Item, Trace, TraceSettings, otlp};
+use super::{ExportItem, Trace, TraceSettings, otlp};
 use crate::threads;
 
-/// At three spans each, this stays within OpenTelemetry's default of 512 spans to a request.
+/// The most traces in one request. At three spans each, this stays within OpenTelemetry's default
+/// of 512 spans to a request.
 const TRACES_PER_REQUEST: usize = 170;
 const MAX_ATTEMPTS: u32 = 5;
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
@@ -25,14 +26,15 @@ const MAX_REPLY_BYTES: u64 = 64 << 10;
 
 struct Exporter {
     settings: TraceSettings,
-    /// Dropped after a failure, so that the next attempt reads the certificate files anew.
+    /// The HTTP client. It is dropped after a failure, so that the next attempt reads the
+    /// certificate files anew.
     agent: Option<Agent>,
     is_failing: bool,
     log: Logger,
     dropped: IntCounter,
 }
 
-enum Failure {
+enum ExportFailure {
     /// OTLP allows another attempt, after the time that the collector asks for, if it does.
     Transient {
         cause: String,
@@ -49,7 +51,7 @@ enum Failure {
 
 pub(super) fn start(
     settings: TraceSettings,
-    items: Receiver<Item>,
+    items: Receiver<ExportItem>,
     log: Logger,
     dropped: IntCounter,
 ) {
@@ -61,8 +63,8 @@ pub(super) fn start(
             let (mut traces, mut flush) = (Vec::new(), None);
             for item in std::iter::once(first).chain(rest).take(TRACES_PER_REQUEST) {
                 match item {
-                    Item::Trace(trace) => traces.push(*trace),
-                    Item::Flush(latch) => {
+                    ExportItem::Trace(trace) => traces.push(*trace),
+                    ExportItem::Flush(latch) => {
                         flush = Some(latch);
                         break;
                     }
@@ -85,10 +87,10 @@ impl Exporter {
             self.log_change(&result);
             match result {
                 Ok(()) => return,
-                Err(Failure::Partial { rejected }) => {
+                Err(ExportFailure::Partial { rejected }) => {
                     return self.dropped.inc_by(rejected.min(spans));
                 }
-                Err(Failure::Transient { retry_after, .. }) if attempt < MAX_ATTEMPTS => {
+                Err(ExportFailure::Transient { retry_after, .. }) if attempt < MAX_ATTEMPTS => {
                     let backoff = FIRST_BACKOFF * 2_u32.pow(attempt - 1);
                     let backoff = backoff.mul_f64(0.8 + 0.4 * fastrand::f64());
                     sleep(backoff.max(retry_after.unwrap_or_default().min(MAX_RETRY_AFTER)));
@@ -100,7 +102,7 @@ impl Exporter {
     }
 
     /// Logs only when exporting starts to fail or recovers, not for each request.
-    fn log_change(&mut self, result: &Result<(), Failure>) {
+    fn log_change(&mut self, result: &Result<(), ExportFailure>) {
         match (result, self.is_failing) {
             (Ok(()), true) => info!(self.log, "traces-recovered"),
             (Err(failure), false) => warn!(self.log, "traces-failing"; "error" => failure.cause()),
@@ -109,36 +111,38 @@ impl Exporter {
         self.is_failing = result.is_err();
     }
 
-    fn post(&mut self, request: &[u8]) -> Result<(), Failure> {
+    fn post(&mut self, request: &[u8]) -> Result<(), ExportFailure> {
         let agent = match self.agent.take() {
             Some(agent) => agent,
-            None => {
-                self.new_agent().map_err(|it| Failure::Permanent { cause: format!("{it:#}") })?
-            }
+            None => self
+                .new_agent()
+                .map_err(|it| ExportFailure::Permanent { cause: format!("{it:#}") })?,
         };
         let mut response = self.send(&agent, request).map_err(|error| match error {
             // The spans may have arrived, and a second copy would show them twice.
-            ureq::Error::Timeout(_) => Failure::Permanent { cause: error.to_string() },
-            _ => Failure::Transient { cause: error.to_string(), retry_after: None },
+            ureq::Error::Timeout(_) => ExportFailure::Permanent { cause: error.to_string() },
+            _ => ExportFailure::Transient { cause: error.to_string(), retry_after: None },
         })?;
         self.agent = Some(agent);
-        // Read to its end whatever the status, so that the connection can be used again.
+        // The reply is read to its end whatever the status, so that the connection can be used
+        // again.
         let reply = response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec();
         let cause = format!("the collector answered HTTP {}", response.status());
         match response.status().as_u16() {
             200..300 => match otlp::rejected_spans(&reply.unwrap_or_default()) {
                 0 => Ok(()),
-                rejected => Err(Failure::Partial { rejected }),
+                rejected => Err(ExportFailure::Partial { rejected }),
             },
             429 | 502 | 503 | 504 => {
                 let retry_after = response.headers().get("retry-after").and_then(retry_after);
-                Err(Failure::Transient { cause, retry_after })
+                Err(ExportFailure::Transient { cause, retry_after })
             }
-            _ => Err(Failure::Permanent { cause }),
+            _ => Err(ExportFailure::Permanent { cause }),
         }
     }
 
-    /// Redirects are off, since following one would send the headers' tokens to another address.
+    /// Makes the HTTP client. Redirects are off, since following one would send the headers' tokens
+    /// to another address.
     fn new_agent(&self) -> anyhow::Result<Agent> {
         let config = Agent::config_builder()
             .tls_config(self.settings.tls.for_http()?)
@@ -163,16 +167,20 @@ impl Exporter {
     }
 }
 
-impl Failure {
+impl ExportFailure {
     fn cause(&self) -> String {
         match self {
-            Failure::Transient { cause, .. } | Failure::Permanent { cause } => cause.clone(),
-            Failure::Partial { rejected } => format!("the collector rejected {rejected} spans"),
+            ExportFailure::Transient { cause, .. } | ExportFailure::Permanent { cause } => {
+                cause.clone()
+            }
+            ExportFailure::Partial { rejected } => {
+                format!("the collector rejected {rejected} spans")
+            }
         }
     }
 }
 
-/// The header holds seconds or a date.
+/// Parses a `Retry-After` header, which holds either seconds or a date.
 fn retry_after(header: &HeaderValue) -> Option<Duration> {
     let text = header.to_str().ok()?;
     match text.parse() {

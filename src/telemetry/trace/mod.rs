@@ -18,18 +18,18 @@ use crate::record::{Origin, TopicPartition};
 use crate::replica::MessageId;
 use crate::threads::{self, Latch};
 
-/// Has no queue when no collector is configured.
+/// Queues spans for export. It has no queue, and does nothing, if no collector is configured.
 #[derive(Clone)]
-pub struct Tracer(Option<Queue>);
+pub struct Tracer(Option<TraceQueue>);
 
 #[derive(Clone)]
-struct Queue {
-    items: Sender<Item>,
+struct TraceQueue {
+    items: Sender<ExportItem>,
     sampler: Sampler,
     dropped: IntCounter,
 }
 
-enum Item {
+enum ExportItem {
     Trace(Box<Trace>),
     /// The exporter drops the latch once earlier traces are sent, which wakes [`Tracer::flush`].
     Flush(Latch),
@@ -62,7 +62,7 @@ impl Tracer {
     pub fn start(settings: Option<TraceSettings>, log: Logger, dropped: IntCounter) -> Tracer {
         Tracer(settings.map(|settings| {
             let (items, queued) = bounded(settings.queue_spans.div_ceil(3));
-            let queue = Queue { items, sampler: settings.sampler, dropped: dropped.clone() };
+            let queue = TraceQueue { items, sampler: settings.sampler, dropped: dropped.clone() };
             export::start(settings, queued, log, dropped);
             queue
         }))
@@ -93,7 +93,7 @@ impl Tracer {
             };
             // Checking first saves building a trace that would only be dropped.
             if queue.items.is_full()
-                || queue.items.try_send(Item::Trace(Box::new(trace()))).is_err()
+                || queue.items.try_send(ExportItem::Trace(Box::new(trace()))).is_err()
             {
                 queue.dropped.inc_by(handling.spans());
             }
@@ -104,7 +104,11 @@ impl Tracer {
     /// Waits a moment for the queued spans to be sent.
     pub fn flush(&self) {
         let (latch, sent) = threads::latch();
-        if self.0.as_ref().is_some_and(|queue| queue.items.try_send(Item::Flush(latch)).is_ok()) {
+        if self
+            .0
+            .as_ref()
+            .is_some_and(|queue| queue.items.try_send(ExportItem::Flush(latch)).is_ok())
+        {
             sent.wait(Duration::from_secs(1));
         }
     }

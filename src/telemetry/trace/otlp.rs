@@ -14,8 +14,10 @@ const STATUS_ERROR: i32 = 2;
 
 pub(super) fn encode(resource: &[Attribute], traces: &[Trace]) -> Vec<u8> {
     let attributes = resource.iter().map(|it| attribute(&it.key, &it.value)).collect();
-    let scope =
-        Scope { name: env!("CARGO_PKG_NAME").into(), version: env!("CARGO_PKG_VERSION").into() };
+    let scope = InstrumentationScope {
+        name: env!("CARGO_PKG_NAME").into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+    };
     let scope_spans =
         vec![ScopeSpans { scope: Some(scope), spans: traces.iter().flat_map(spans).collect() }];
     let resource_spans =
@@ -70,7 +72,7 @@ fn spans(trace: &Trace) -> Vec<Span> {
         }
         Handling::Rejected(reason) => {
             process.attributes.push(attribute("outcome", "failed"));
-            process.status = Some(Status { message: reason.to_string(), code: STATUS_ERROR });
+            process.status = Some(SpanStatus { message: reason.to_string(), code: STATUS_ERROR });
             vec![receive, process]
         }
     }
@@ -118,13 +120,13 @@ struct Resource {
 #[derive(Message)]
 struct ScopeSpans {
     #[prost(message, optional, tag = "1")]
-    scope: Option<Scope>,
+    scope: Option<InstrumentationScope>,
     #[prost(message, repeated, tag = "2")]
     spans: Vec<Span>,
 }
 
 #[derive(Message)]
-struct Scope {
+struct InstrumentationScope {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(string, tag = "2")]
@@ -150,11 +152,11 @@ struct Span {
     #[prost(message, repeated, tag = "9")]
     attributes: Vec<KeyValue>,
     #[prost(message, optional, tag = "15")]
-    status: Option<Status>,
+    status: Option<SpanStatus>,
 }
 
 #[derive(Message)]
-struct Status {
+struct SpanStatus {
     #[prost(string, tag = "2")]
     message: String,
     #[prost(int32, tag = "3")]

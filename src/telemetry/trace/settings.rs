@@ -12,7 +12,7 @@ pub struct TraceSettings {
     pub headers: HeaderMap,
     pub tls: TlsFiles,
     pub gzip: bool,
-    /// For one request; `None` is no limit.
+    /// The timeout of one request, or `None` for no limit.
     pub timeout: Option<Duration>,
     /// How long the exporter waits to fill a request before it sends what it has.
     pub delay: Duration,
@@ -34,7 +34,8 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// The ratio is applied to the id's last 56 bits, the ones that W3C Trace Context makes random.
+    /// Whether to export this trace. The ratio is applied to the id's last 56 bits, the ones that
+    /// W3C Trace Context makes random.
     pub(super) fn samples(self, trace: TraceId, parent_is_sampled: Option<bool>) -> bool {
         const RANGE: u128 = 1 << 56;
         let by_ratio = trace.0 % RANGE < (self.ratio * RANGE as f64) as u128;

@@ -10,13 +10,14 @@ use slog::{Logger, warn};
 use super::backoff::Failure;
 use super::batcher::{Batcher, FetchedBatch};
 use super::dead_letters;
-use super::partition::Task;
 use super::retrier::{Retrier, Stopped};
+use super::task::Task;
 use crate::kafka::{self, Discontinuity, Reader};
-use crate::postgres::{self, Position, Splitter};
+use crate::postgres::{self, Policy, Position};
 use crate::record::EpochOffset;
 
-/// A quiet partition writes nothing that would show it a database down or restored, so it looks.
+/// A partition reads its stored position if nothing has confirmed it for this long. A quiet one
+/// writes nothing, and would not notice otherwise that the database is down or was restored.
 const POSITION_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How often a warning about a lasting condition is repeated.
@@ -25,8 +26,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Consumer<'a> {
     task: &'a Task,
     batcher: Batcher<'a>,
-    splitter: Splitter,
-    /// As stored.
+    policy: Policy,
+    /// The partition's position as last committed to PostgreSQL.
     position: Position,
     position_confirmed_at: Instant,
     current: Option<FetchedBatch<'a>>,
@@ -34,7 +35,7 @@ pub struct Consumer<'a> {
     dead_lettered_below: i64,
     /// Whether the last batch left nothing to fetch.
     is_caught_up: bool,
-    /// A partition that is failing shares no transaction with others.
+    /// Whether the last turn failed. A partition that is failing shares no transaction with others.
     has_failed: bool,
     warned_of_split: Option<Instant>,
     warned_of_throttle: Option<Instant>,
@@ -48,6 +49,8 @@ pub enum Interruption {
 }
 
 enum Halt {
+    /// The partition pauses for this long, and nothing is reported.
+    Paused(Duration),
     Failed(Failure),
     Interrupted(Interruption),
 }
@@ -63,7 +66,7 @@ impl<'a> Consumer<'a> {
         Consumer {
             task,
             batcher: Batcher::new(&task.worker, &task.state, log, reader),
-            splitter: Splitter::new(task.worker.settings.apply.batch_size),
+            policy: task.worker.database.policy(task.worker.settings.apply.batch_size),
             position,
             position_confirmed_at: Instant::now(),
             current: None,
@@ -80,17 +83,20 @@ impl<'a> Consumer<'a> {
         loop {
             let turn = self.turn(retrier);
             self.has_failed = turn.is_err();
-            match turn {
-                Ok(()) => retrier.succeeded(),
-                Err(Halt::Interrupted(interruption)) => return interruption,
-                Err(Halt::Failed(failure)) => {
-                    // A paused partition holds no memory. Its next try fetches the records again.
-                    (self.current, self.read_ahead) = (None, None);
-                    self.batcher.reader.resume(self.position.next_offset, self.position.read_up_to);
-                    if retrier.failed(&failure).is_err() {
-                        return Interruption::Stopped;
-                    }
-                }
+            let Err(halt) = turn else {
+                retrier.succeeded();
+                continue;
+            };
+            // A paused partition holds no memory. Its next try fetches the records again.
+            (self.current, self.read_ahead) = (None, None);
+            self.batcher.reader.resume(self.position.next_offset, self.position.read_up_to);
+            let slept = match halt {
+                Halt::Interrupted(interruption) => return interruption,
+                Halt::Paused(time) => retrier.sleep(time),
+                Halt::Failed(failure) => retrier.failed(&failure),
+            };
+            if slept.is_err() {
+                return Interruption::Stopped;
             }
         }
     }
@@ -115,13 +121,13 @@ impl<'a> Consumer<'a> {
             self.check_session()?;
             dead_letters::send(worker, &state.origin(), &batch, &mut self.dead_lettered_below)?;
             self.write_part(&mut batch, retrier)?;
-        } else if self.position_confirmed_at.elapsed() > POSITION_CHECK_INTERVAL {
+        } else if self.is_position_unconfirmed() {
             self.check_position()?;
         }
         state.advance(self.position.next_offset, batch.end);
         match self.position.next_offset < batch.to {
             true => self.current = Some(batch),
-            false => self.splitter.grow(),
+            false => self.policy.grow(),
         }
         Ok(())
     }
@@ -140,10 +146,12 @@ impl<'a> Consumer<'a> {
                 retrier.sleep(throttle)?;
             }
             match self.batcher.read(&self.position, true) {
-                Ok(Some(batch)) => return Ok(batch),
+                // The wait for memory may have outlasted the assignment.
+                Ok(Some(batch)) => return Ok(retrier.check_stop().map(|()| batch)?),
                 Ok(None) => {}
                 Err(kafka::Error::Discontinuity(discontinuity)) => {
-                    // It means nothing if another owner has moved the position meanwhile.
+                    // The discontinuity means nothing if another owner has moved the position
+                    // meanwhile.
                     if discontinuity != Discontinuity::TopicReplaced {
                         self.check_position()?;
                     }
@@ -154,11 +162,18 @@ impl<'a> Consumer<'a> {
         }
     }
 
+    fn is_position_unconfirmed(&self) -> bool {
+        let Task { worker, state, .. } = self.task;
+        let is_old = |at: Instant| at.elapsed() > POSITION_CHECK_INTERVAL;
+        is_old(self.position_confirmed_at)
+            && worker.state.confirmed_at(&state.partition, &self.position).is_none_or(is_old)
+    }
+
     fn check_position(&mut self) -> Result<(), Halt> {
         let Task { worker, state, .. } = self.task;
-        let stored = worker.database.next_offset(&state.partition, self.position.topic_id)?;
+        let stored = worker.database.position(&state.partition, self.position.topic_id)?;
         self.check_session()?;
-        if stored != Some(self.position.next_offset) {
+        if stored.map(|it| it.next_offset) != Some(self.position.next_offset) {
             return Err(Halt::Interrupted(Interruption::PositionMoved));
         }
         self.position_confirmed_at = Instant::now();

@@ -6,14 +6,14 @@ use std::time::{Instant, SystemTime};
 use slog::warn;
 
 use super::{Consumer, Halt, is_due};
-use crate::postgres::{self, Step};
+use crate::postgres::{Attempt, Blockage, Error, FailedAttempt, Policy, PositionStep, Setback};
 use crate::record::{EpochOffset, Source};
 use crate::worker::backoff::Failure;
 use crate::worker::batcher::FetchedBatch;
 use crate::worker::outcomes;
-use crate::worker::partition::Task;
 use crate::worker::retrier::Retrier;
-use crate::worker::writers::Job;
+use crate::worker::task::Task;
+use crate::worker::writers::WriteJob;
 
 impl<'a> Consumer<'a> {
     /// Writes as much of the batch as one transaction will take.
@@ -22,92 +22,141 @@ impl<'a> Consumer<'a> {
         batch: &mut FetchedBatch<'a>,
         retrier: &Retrier,
     ) -> Result<(), Halt> {
-        loop {
-            let first = batch.applied;
-            let (size, result) =
-                match self.splitter.cut(&self.task.worker.database, &batch.events[first..]) {
-                    Ok(size) => (size, self.write(batch, size, retrier)),
-                    Err(error) => (1, Err(error.into())),
-                };
-            let Err(Halt::Failed(Failure::Postgres(cause))) = result else { return result };
-            if self.splitter.failed(size, &cause) {
-                self.has_failed = true;
-                if is_due(&mut self.warned_of_split) {
-                    warn!(retrier.log, "batch-split"; "error" => %cause, "events" => size);
-                }
-            } else if size == 1 && cause.is_about_rows() {
-                return Err(self.block_at_next_event(batch, cause, retrier));
-            } else {
-                return Err(cause.into());
+        self.check_session()?;
+        let mut policy = self.policy;
+        let result = self.write_below(batch.events.len(), batch, &mut policy, retrier);
+        self.policy = policy;
+        let Task { worker, state, .. } = self.task;
+        let failure = match result {
+            Ok(()) => return Ok(()),
+            Err(Setback::Pause(time)) => return Err(Halt::Paused(time)),
+            Err(Setback::Failed(Error::Undated)) => {
+                self.batcher.date(batch)?;
+                return self.write_part(batch, retrier);
             }
-        }
+            // These errors are not stored with the position: that write would fail too, and delay
+            // the report.
+            Err(Setback::Failed(
+                error @ (Error::PositionMoved
+                | Error::Connect(_)
+                | Error::Busy(_)
+                | Error::Silent(_)),
+            )) => {
+                return Err(error.into());
+            }
+            Err(Setback::Failed(error)) => error.into(),
+            Err(Setback::Record { cause, caveat }) => {
+                self.stop_at_next_event(batch, format!("{cause}{caveat}"), retrier)?
+            }
+        };
+        let blockage = Blockage {
+            cause: failure.to_string(),
+            is_record: matches!(failure, Failure::Record { .. }),
+        };
+        // Best effort: the log and /readyz say the same.
+        _ = worker.database.mark_blocked(
+            &state.partition,
+            self.position.next_offset,
+            &blockage,
+            retrier.next_delay(),
+        );
+        Err(Halt::Failed(failure))
     }
 
     /// Brings the position up to the event that cannot be applied, where `status` and `skip` find it.
-    fn block_at_next_event(
+    /// If it has been skipped before, it is passed again.
+    fn stop_at_next_event(
         &mut self,
         batch: &mut FetchedBatch<'a>,
-        cause: postgres::Error,
+        cause: String,
         retrier: &Retrier,
-    ) -> Halt {
+    ) -> Result<Failure, Halt> {
         let Task { worker, state, .. } = self.task;
-        let (offset, key) =
-            (batch.contexts[batch.applied].offset, batch.events[batch.applied].snapshot.key());
+        let (database, offset) = (&worker.database, batch.contexts[batch.applied].offset);
         if self.position.next_offset < offset {
-            if let Err(halt) = self.write(batch, 0, retrier) {
-                return halt;
+            match self.write_below(batch.applied, batch, &mut database.policy(1), retrier) {
+                Ok(()) => state.advance(offset, batch.end),
+                Err(Setback::Pause(time)) => return Err(Halt::Paused(time)),
+                Err(Setback::Record { cause, .. } | Setback::Failed(cause)) => {
+                    return Err(cause.into());
+                }
             }
-            state.advance(offset, batch.end);
         }
-        let failure = Failure::Record { offset, key, cause };
-        // Best effort: the log and /readyz say the same.
-        _ = worker.database.mark_blocked(&state.partition, offset, &failure.to_string());
-        Halt::Failed(failure)
+        let (event, topic_id) = (&batch.events[batch.applied], self.position.topic_id);
+        let key = event.snapshot.key();
+        if !database.is_skipped(&state.partition, topic_id, event)? {
+            return Ok(Failure::Record { offset, key, cause });
+        }
+        database.reposition(&PositionStep::over(&state.partition, topic_id, offset))?;
+        warn!(retrier.log, "skipped-again"; "error" => cause, "key" => %key, "offset" => offset);
+        Err(Error::PositionMoved.into())
     }
 
-    /// Commits the batch's next `size` events, and moves the position to the one after them.
+    /// Commits some of the batch's events that come before the one at index `end`.
+    fn write_below(
+        &mut self,
+        end: usize,
+        batch: &mut FetchedBatch<'a>,
+        policy: &mut Policy,
+        retrier: &Retrier,
+    ) -> Result<(), Setback> {
+        let (events, mut warned_at) = (Arc::clone(&batch.events), self.warned_of_split);
+        let result = self.task.worker.database.write_part(
+            policy,
+            (&events[batch.applied..end], batch.rules),
+            |attempt| self.write(batch, attempt, retrier),
+            |cause, size| {
+                if is_due(&mut warned_at) {
+                    warn!(retrier.log, "batch-split"; "error" => %cause, "events" => size);
+                }
+            },
+        );
+        self.warned_of_split = warned_at;
+        result
+    }
+
+    /// Commits the attempt's events, and moves the position to the one after them.
     fn write(
         &mut self,
         batch: &mut FetchedBatch<'a>,
-        size: usize,
+        attempt: Attempt,
         retrier: &Retrier,
-    ) -> Result<(), Halt> {
+    ) -> Result<(), FailedAttempt> {
         let Task { worker, writers, state, .. } = self.task;
-        self.check_session()?;
-        let part = batch.applied..batch.applied + size;
-        let step = Step {
+        let part = batch.applied..batch.applied + attempt.events;
+        let from = self.position.next_offset;
+        let to = batch.contexts.get(part.end).map_or(batch.to, |next| next.offset);
+        let unapplied = batch.unapplied.iter().filter(|it| (from..to).contains(&it.place.offset));
+        let step = PositionStep {
             partition: state.partition.clone(),
             topic_id: self.position.topic_id,
-            from: self.position.next_offset,
-            to: batch.contexts.get(part.end).map_or(batch.to, |next| next.offset),
+            from,
+            to,
             epoch: batch.epoch,
+            unapplied: unapplied.copied().collect(),
         };
-        let (to, is_last) = (step.to, step.to == batch.to);
-        let may_merge =
-            is_last && !batch.has_more && !self.has_failed && state.source == Source::User;
-        let job = Job { events: Arc::clone(&batch.events), part, rules: batch.rules, step };
-        let submitted = SystemTime::now();
-        let in_flight = writers.submit(job, may_merge, retrier);
-        if is_last && batch.has_more && !self.has_failed {
-            self.fetch_ahead();
-        }
-        let applied = writers.wait(in_flight, retrier)?;
+        let job =
+            WriteJob { events: Arc::clone(&batch.events), part, rules: batch.rules, step, attempt };
+        let (submitted, is_untroubled_end) =
+            (SystemTime::now(), to == batch.to && !self.has_failed);
+        let applied = if attempt.locks_rows_first {
+            // This attempt runs on the partition's own thread, so that no other partition waits for
+            // a writer that waits for a lock.
+            retrier.beat();
+            worker.database.apply(&WriteJob::batch([&job].into_iter(), job.rules), attempt)?
+        } else {
+            let may_merge = is_untroubled_end && !batch.has_more && state.source == Source::User;
+            writers.write(job, may_merge, retrier, || {
+                if is_untroubled_end && batch.has_more {
+                    self.fetch_ahead();
+                }
+            })?
+        };
 
-        if size > 0 {
-            self.splitter.succeeded(submitted.elapsed().unwrap_or_default());
-        }
         self.position.next_offset = to;
         self.position.read_up_to = batch.epoch.map(|epoch| EpochOffset { epoch, offset: to });
         self.position_confirmed_at = Instant::now();
-        outcomes::report(
-            worker,
-            &state.origin(),
-            &mut self.batcher.reader,
-            batch,
-            applied,
-            to,
-            submitted,
-        );
+        outcomes::report(worker, &state.origin(), batch, applied, to, submitted);
         Ok(())
     }
 

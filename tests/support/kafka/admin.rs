@@ -159,6 +159,20 @@ impl Kafka {
         wait::until(&format!("{count} partitions of {topic}"), || {
             self.try_end_offsets(topic).is_some_and(|ends| ends.len() == count)
         });
+        self.await_agreement(topic);
+    }
+
+    /// Each node learns of a change at its own pace. A client that asks one that is behind finds
+    /// no topic, or an old leader.
+    pub(super) fn await_agreement(&self, topic: &str) {
+        let leaders = |node| {
+            let partitions = partitions_known_to(node, topic).into_iter();
+            Vec::from_iter(partitions.map(|it| (it.leader_id, it.leader_epoch, it.replica_nodes)))
+        };
+        wait::until(&format!("the nodes to agree on {topic}"), || {
+            let running = self.nodes.iter().filter(|node| node.is_running());
+            Vec::from_iter(running.map(leaders)).windows(2).all(|pair| pair[0] == pair[1])
+        });
     }
 
     fn try_end_offsets(&self, topic: &str) -> Option<Vec<i64>> {
@@ -178,12 +192,7 @@ impl Kafka {
     }
 
     pub(super) fn partitions(&self, topic: &str) -> Vec<MetadataResponsePartition> {
-        let wanted = MetadataRequestTopic::default().with_name(Some(text(topic)));
-        let request = MetadataRequest::default().with_topics(Some(vec![wanted]));
-        let reply = self.any_node().ask(&request.with_allow_auto_topic_creation(false));
-        let mut partitions = reply.topics[0].partitions.clone();
-        partitions.sort_by_key(|partition| partition.partition_index);
-        partitions
+        partitions_known_to(self.any_node(), topic)
     }
 
     pub(super) fn running(&self, id: BrokerId) -> Option<usize> {
@@ -193,6 +202,15 @@ impl Kafka {
     pub(super) fn any_node(&self) -> &Node {
         self.nodes.iter().find(|node| node.is_running()).expect("every node is down")
     }
+}
+
+fn partitions_known_to(node: &Node, topic: &str) -> Vec<MetadataResponsePartition> {
+    let wanted = MetadataRequestTopic::default().with_name(Some(text(topic)));
+    let request = MetadataRequest::default().with_topics(Some(vec![wanted]));
+    let reply = node.ask(&request.with_allow_auto_topic_creation(false));
+    let mut partitions = reply.topics[0].partitions.clone();
+    partitions.sort_by_key(|partition| partition.partition_index);
+    partitions
 }
 
 pub fn text<T: From<StrBytes>>(text: &str) -> T {

@@ -25,7 +25,7 @@ const SETTINGS: &str = "process.roles=broker,controller
     offsets.topic.num.partitions=1
     transaction.state.log.num.partitions=1";
 
-/// Leaders move only when a test moves them, and a lost replica or node is noticed in seconds.
+/// Leaders are not rebalanced, and a lost replica or node is noticed in seconds.
 const REPLICATED_SETTINGS: &str = "inter.broker.listener.name=REPLICATION
     auto.leader.rebalance.enable=false
     broker.session.timeout.ms=4000
@@ -146,9 +146,11 @@ impl Node {
     /// The storage tool's result depends only on the node's id and the arguments, so it is cached.
     fn format(&self, id: usize, arguments: &[&str]) {
         let data = self.home.path().join("data");
-        let template = jvm::cached(self.version, "data", (id, arguments), |template| {
+        // Two ids, so that one version's cluster can stand for a mirror of the other's.
+        let cluster_id = ["d2FsbGV0LWlkZW50aXR5IQ", "d2FsbGV0LWlkZW50aXR5NA"][self.version.index()];
+        let template = jvm::cached(self.version, "data", (id, arguments, cluster_id), |template| {
             let mut tool = jvm::java_with(self.version, &[], "kafka.tools.StorageTool");
-            tool.args(["format", "--cluster-id", "d2FsbGV0LWlkZW50aXR5IQ", "--config"]);
+            tool.args(["format", "--cluster-id", cluster_id, "--config"]);
             jvm::stdout(tool.arg(self.config()).args(arguments));
             jvm::stdout(Command::new("mv").arg(&data).arg(template));
         });

@@ -28,13 +28,26 @@ pub struct Exclusive(MutexGuard<'static, Option<Kafka>>);
 
 impl Kafka {
     /// Three nodes, for one test at a time. It must leave them running and replicating.
+    /// It may stop a node but not kill one, since nothing would notice for a long time.
     pub fn replicated(version: Version) -> Exclusive {
         static SHARED: [Mutex<Option<Kafka>>; 2] = [Mutex::new(None), Mutex::new(None)];
         let mut cluster = SHARED[version.index()].lock().unwrap_or_else(PoisonError::into_inner);
-        let options = Options { replicated: true, ..Options::default() };
+        // A busy machine can starve a node for seconds, and that must not start an election.
+        // Kafka 4 lets a stopped node register again only once its old session has timed out.
+        let properties = match version {
+            Version::V3 => "broker.session.timeout.ms=300000",
+            Version::V4 => "broker.session.timeout.ms=30000",
+        };
+        let options = Options { replicated: true, properties, ..Options::default() };
         let kafka = cluster.get_or_insert_with(|| Kafka::start_with(version, &options));
         kafka.await_in_sync(&[OFFSETS_TOPIC]);
         Exclusive(cluster)
+    }
+
+    /// The first partition's leader, and its leader epoch.
+    pub fn leadership(&self, topic: &str) -> (usize, i32) {
+        let partition = &self.partitions(topic)[0];
+        (partition.leader_id.0 as usize, partition.leader_epoch)
     }
 
     /// Until every replica of every partition is current.
@@ -61,6 +74,7 @@ impl Kafka {
             self.elect(Election::Preferred, topic, partition);
             self.partitions(topic)[partition].leader_id == replicas[0]
         });
+        self.await_agreement(topic);
     }
 
     /// The old leader stays on as a follower.
@@ -74,6 +88,7 @@ impl Kafka {
             self.elect(Election::Unclean, topic, partition);
             self.running(self.partitions(topic)[partition].leader_id).is_some()
         });
+        self.await_agreement(topic);
     }
 
     /// The follower gets nothing more from that leader, and so drops out of sync.

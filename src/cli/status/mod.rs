@@ -1,0 +1,171 @@
+//! `status`: whether the replica is keeping up, where each partition stands, and who is running.
+
+mod partitions;
+mod verdict;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use chrono::{DateTime, SubsecRound, Utc};
+use serde::Serialize;
+
+use self::partitions::PartitionLine;
+use self::verdict::Assessment;
+use super::output::{self, Format, exit_status, printable};
+use crate::config::{DatabaseSettings, KafkaSettings, TopicSettings, row_settings};
+use crate::instance::Instance;
+use crate::kafka::Coordinator;
+use crate::postgres::{Freshness, OpenNote, RowCounts};
+use crate::record::Source;
+
+/// How many open notes of each source are listed. `verify` lists more.
+const LISTED_NOTES: usize = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit with 1 if a partition is stuck, has no owner, or may be over a minute behind
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    database: DatabaseSettings,
+    #[command(flatten)]
+    kafka: KafkaSettings,
+    #[command(flatten)]
+    topics: TopicSettings,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    assessment: Assessment,
+    freshness: [FreshnessLine; 2],
+    partitions: Vec<PartitionLine>,
+    instances: Vec<&'a Instance>,
+    /// The open notes, up to [`LISTED_NOTES`] for each source.
+    notes: Vec<OpenNote>,
+    /// The row counts by name. Each is null if the table could not be read.
+    #[serde(flatten)]
+    counts: BTreeMap<&'static str, Option<i64>>,
+}
+
+/// A row of the freshness view.
+#[derive(Serialize)]
+struct FreshnessLine {
+    source: Source,
+    fresh_as_of: Option<DateTime<Utc>>,
+    age_seconds: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct InstanceLine<'a> {
+    instance: String,
+    release: &'a str,
+    cluster: Option<&'a str>,
+    group: &'a str,
+    settings: String,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let (database, cluster) = (args.database.read_only_database(1)?, args.kafka.cluster()?);
+    database.check_migrations()?;
+    let members = Coordinator::ask(&cluster, &args.kafka.group, Coordinator::members)?;
+    let ends = partitions::ask_ends(&cluster, &args.topics)?;
+
+    // The positions are read after the ends, so that traffic in between does not look like lag.
+    let (freshness, positions) = (database.freshness()?, database.positions()?);
+    let kept_out =
+        ends.first().and_then(|it| freshness.lease.keeps_out(&it.cluster_id, &args.kafka.group));
+    let is_standby_silent = database.is_standby_silent()?;
+    let line = |end| PartitionLine::new(end, &members, &positions, &freshness, is_standby_silent);
+    let partitions: Vec<_> = ends.into_iter().map(line).collect();
+    let differing = database.disagreements(&row_settings(None, Some(&args.topics), None))?;
+    let mut warnings = super::advice::warnings(&differing);
+    warnings.extend(verdict::warnings(&freshness, members.len()));
+    let counts = database.row_counts();
+    warnings.extend(counts.as_ref().err().map(|it| format!("The rows were not counted: {it}")));
+    // Whether a note is open depends on its row, so a table that is locked hides the notes too.
+    let notes = if counts.is_ok() { database.open_notes(LISTED_NOTES)? } else { Vec::new() };
+    warnings.extend((!notes.is_empty()).then(|| {
+        "Some records were not applied, and their notes are open. `explain ID` gives the next step.".to_owned()
+    }));
+
+    let report = Report {
+        notes,
+        assessment: Assessment::of(&partitions, kept_out, warnings),
+        freshness: Source::BOTH.map(|source| FreshnessLine::of(source, &freshness)),
+        partitions,
+        instances: freshness.running().collect(),
+        counts: by_name(counts.ok()),
+    };
+    if args.format.json {
+        output::json(&report)?
+    } else {
+        report.print()?
+    }
+    Ok(exit_status(args.strict && report.assessment.is_fault()))
+}
+
+fn by_name(counts: Option<RowCounts>) -> BTreeMap<&'static str, Option<i64>> {
+    let counts = counts.as_ref();
+    BTreeMap::from([
+        ("rows", counts.map(|it| it.rows)),
+        ("agents", counts.map(|it| it.agents)),
+        ("agents_without_agency_name", counts.map(|it| it.agents_without_agency_name)),
+        ("companies", counts.map(|it| it.companies)),
+    ])
+}
+
+impl Report<'_> {
+    fn print(&self) -> anyhow::Result<()> {
+        let say = |line: &str| writeln!(io::stdout(), "{}", printable(line));
+        let Assessment { summary, next_step, warnings, .. } = &self.assessment;
+        say(summary)?;
+        next_step.iter().try_for_each(|step| say(&format!("Next step: {step}")))?;
+        warnings.iter().try_for_each(|warning| say(&format!("Warning: {warning}")))?;
+        say("")?;
+        output::table(&self.freshness)?;
+        say("")?;
+        output::table(&self.partitions)?;
+        if !self.instances.is_empty() {
+            say("")?;
+            output::table(&Vec::from_iter(self.instances.iter().map(|it| InstanceLine::of(it))))?;
+        }
+        if !self.notes.is_empty() {
+            say("")?;
+            output::table(&self.notes)?;
+        }
+        let counts = self.counts.iter().filter(|(_, count)| **count > Some(0));
+        let counts: BTreeMap<_, _> = counts.collect();
+        if !counts.is_empty() {
+            say("")?;
+        }
+        Format { json: false }.print(&counts)
+    }
+}
+
+impl FreshnessLine {
+    fn of(source: Source, freshness: &Freshness) -> FreshnessLine {
+        let time = freshness.of(source).fresh_as_of;
+        let age_seconds = time.map(|time| freshness.age(time).as_secs());
+        FreshnessLine { source, fresh_as_of: time.map(|it| it.trunc_subsecs(0)), age_seconds }
+    }
+}
+
+impl<'a> InstanceLine<'a> {
+    fn of(instance: &'a Instance) -> InstanceLine<'a> {
+        let set = instance.settings.0.iter().filter(|(_, value)| !value.is_empty());
+        let settings: Vec<_> = set
+            .map(|(name, value)| format!("{}={value}", name.trim_start_matches("WALLET_SYNC_")))
+            .collect();
+        InstanceLine {
+            instance: instance.to_string(),
+            release: &instance.release,
+            cluster: instance.cluster_id.as_deref(),
+            group: &instance.group_id,
+            settings: settings.join(" "),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Where each partition stands: its end in Kafka beside its position and stamp in PostgreSQL.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::config::TopicSettings;
+use crate::kafka::{Cluster, Error, GroupMember, Scan};
+use crate::postgres::{self, Freshness, Position};
+use crate::record::{Source, TopicPartition};
+
+/// A partition's offsets as its leader gave them.
+pub struct LogBounds {
+    pub cluster_id: String,
+    source: Source,
+    partition: TopicPartition,
+    topic_id: Uuid,
+    start: i64,
+    last_stable: i64,
+    end: i64,
+}
+
+#[derive(Serialize)]
+pub struct PartitionLine {
+    pub topic: String,
+    pub partition: i32,
+    pub position: Option<i64>,
+    /// The high watermark.
+    pub end: i64,
+    pub lag: i64,
+    pub owner: Option<String>,
+    /// Why the partition cannot get to its end, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
+    /// Whether the cause is a write that failed.
+    #[serde(skip)]
+    pub is_stuck: bool,
+    /// The time since the partition was fresh, if that is known.
+    #[serde(skip)]
+    pub age: Option<Duration>,
+}
+
+pub fn ask_ends(cluster: &Cluster, topics: &TopicSettings) -> Result<Vec<LogBounds>, Error> {
+    let mut found = Vec::new();
+    for source in Source::BOTH {
+        for mut scan in Scan::of_topic(cluster, topics.name(source))? {
+            // The high watermark is read first, so that records published between the two requests
+            // do not seem to lie behind an open transaction.
+            let end = scan.high_watermark()?;
+            let readable = cluster.following(|| scan.reader.offsets())?;
+            found.push(LogBounds {
+                cluster_id: scan.reader.cluster_id().to_owned(),
+                source,
+                partition: scan.partition,
+                topic_id: scan.reader.topic_id(),
+                start: readable.start,
+                last_stable: readable.end,
+                end,
+            });
+        }
+    }
+    Ok(found)
+}
+
+impl PartitionLine {
+    pub fn new(
+        log: LogBounds,
+        members: &[GroupMember],
+        positions: &HashMap<TopicPartition, Position>,
+        freshness: &Freshness,
+        is_standby_silent: bool,
+    ) -> PartitionLine {
+        let LogBounds { partition, topic_id, last_stable, end, .. } = log;
+        let position =
+            freshness.position(&partition.topic, partition.index, topic_id, &log.cluster_id);
+        let position = position.map(|it| it.next_offset);
+        let stored = positions.get(&partition).filter(|_| position.is_some());
+        let transaction = (last_stable < end).then(|| {
+            format!("an open transaction holds back the records from offset {last_stable}")
+        });
+        let lag = (end - position.unwrap_or(log.start)).max(0);
+        // This cause cannot be stored, since no write gets through.
+        let standby = (is_standby_silent && lag > 0).then(|| postgres::Error::Standby.to_string());
+        let failure = standby.or(stored.and_then(|it| Some(it.blockage.as_ref()?.cause.clone())));
+        let stamps = freshness.of(log.source);
+        let is_same_topic =
+            stamps.topic.as_ref() == Some(&partition.topic) && stamps.topic_id == Some(topic_id);
+        let stamp = stamps.stamp(partition.index).filter(|_| is_same_topic && position.is_some());
+        let owner = members.iter().find(|member| member.partitions.contains(&partition));
+        PartitionLine {
+            owner: owner.map(ToString::to_string),
+            topic: partition.topic,
+            partition: partition.index,
+            position,
+            end,
+            lag,
+            is_stuck: failure.is_some(),
+            cause: failure.or(transaction),
+            age: if lag == 0 { Some(Duration::ZERO) } else { stamp.map(|it| freshness.age(it)) },
+        }
+    }
+
+    pub fn name(&self) -> TopicPartition {
+        TopicPartition { topic: self.topic.clone(), index: self.partition }
+    }
+}

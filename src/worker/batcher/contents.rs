@@ -1,0 +1,111 @@
+//! The records of a batch that is being read, sorted by verdict, and the memory that they take.
+
+use std::collections::VecDeque;
+
+use chrono::{DateTime, Utc};
+
+use super::PassedOver;
+use crate::dead_letter::Reject;
+use crate::decode::{About, Context, Decoded, Ignored, Verdict};
+use crate::record::{Place, Record};
+use crate::replica::audit::{NoteReason, Unapplied};
+use crate::replica::{Event, Snapshot};
+use crate::worker::budget::Reservation;
+use crate::worker::state::PartitionState;
+
+/// What any decoded record takes beside its text, with the allocator's share.
+const RECORD_BYTES: usize = size_of::<(Event, Context)>() + 64;
+
+/// The reservation grows by this much at a time, so that the budget is not asked for each record.
+const STEP_BYTES: usize = 64 << 10;
+
+pub struct BatchContents<'a> {
+    pub events: Vec<Event>,
+    pub contexts: Vec<Context>,
+    pub passed_over: VecDeque<(Context, PassedOver)>,
+    pub rejects: Vec<Reject>,
+    pub unapplied: Vec<Unapplied>,
+    pub reject_bytes: usize,
+    pub oldest: Option<DateTime<Utc>>,
+    /// The memory that all the fields above take.
+    pub bytes: usize,
+    pub memory: Reservation<'a>,
+}
+
+impl<'a> BatchContents<'a> {
+    pub fn new(memory: Reservation<'a>) -> Self {
+        let (events, contexts, passed_over, rejects, unapplied, reject_bytes, oldest, bytes) =
+            Default::default();
+        BatchContents {
+            events,
+            contexts,
+            passed_over,
+            rejects,
+            unapplied,
+            reject_bytes,
+            oldest,
+            bytes,
+            memory,
+        }
+    }
+
+    pub fn records(&self) -> usize {
+        self.events.len() + self.passed_over.len() + self.rejects.len()
+    }
+
+    /// Waits until the reservation covers the contents and this much more.
+    pub fn reserve(&self, more: usize) {
+        let needed = self.bytes + RECORD_BYTES + more;
+        if needed > self.memory.bytes() {
+            self.memory.resize(needed.next_multiple_of(STEP_BYTES));
+        }
+    }
+
+    /// Adds a record. `superseded` has the offsets that an earlier release's `resync
+    /// --accept-latest` overruled.
+    pub fn push(
+        &mut self,
+        from: &PartitionState,
+        record: Record,
+        decoded: Decoded,
+        superseded: &[i64],
+    ) {
+        self.bytes += RECORD_BYTES + text_bytes(&decoded);
+        let Decoded { verdict, message_id, context } = decoded;
+        self.oldest = self.oldest.or(record.timestamp).or(context.time);
+        let place = Place { partition: from.partition.index, offset: record.offset };
+        let time = context.time;
+        match verdict {
+            Verdict::Upsert(snapshot) if superseded.binary_search(&record.offset).is_ok() => {
+                let event = Event { message_id, snapshot, time, place, correction: None };
+                self.passed_over.push_back((context, PassedOver::Superseded(event)));
+            }
+            Verdict::Upsert(snapshot) => {
+                self.events.push(Event { message_id, snapshot, time, place, correction: None });
+                self.contexts.push(context);
+            }
+            Verdict::Ignored(ignored) => {
+                self.passed_over.push_back((context, PassedOver::Ignored(ignored)))
+            }
+            Verdict::Invalid(invalid) => {
+                let About { key, version } = context.about.as_deref().copied().unwrap_or_default();
+                let (source, reason) = (from.source, NoteReason::DeadLettered);
+                self.unapplied.push(Unapplied { source, key, version, reason, place, time });
+                self.reject_bytes += record.size();
+                self.bytes += record.size() + size_of::<Unapplied>();
+                self.rejects.push(Reject { record, reason: invalid, message_id, context });
+            }
+        }
+    }
+}
+
+fn text_bytes(Decoded { verdict, message_id, context }: &Decoded) -> usize {
+    let name = match verdict {
+        Verdict::Upsert(Snapshot::User(user)) => user.display_name.reveal(),
+        Verdict::Upsert(Snapshot::Company(company)) => &company.name,
+        Verdict::Ignored(Ignored::Type(name)) => name,
+        Verdict::Ignored(Ignored::Tombstone) | Verdict::Invalid(_) => "",
+    };
+    let others = message_id.iter().map(|id| &id.0).chain(&context.correlation.id);
+    name.len() + others.chain(&context.unread_name_members).map(String::capacity).sum::<usize>()
+}

@@ -1,0 +1,110 @@
+//! A VM on which the runbook's "Install" has been followed, and the servers that it uses.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use super::guest::{Guest, documented};
+use crate::faults::scene::{PARTITIONS, Scene};
+use crate::ops::{command, stdout_of};
+use crate::support::daemon::Scratch;
+use crate::support::kafka::{Kafka, Version};
+use crate::support::postgres::Postgres;
+use crate::support::world::World;
+
+pub const ADMIN: &str = "sudo wallet-identity-sync-admin";
+pub const SETTINGS: &str = "/etc/wallet-identity-sync/settings.env";
+pub const CREDENTIALS: &str = "/etc/wallet-identity-sync/credentials";
+
+pub struct Site {
+    pub guest: Guest,
+    pub scene: Scene<'static>,
+    started: Instant,
+}
+
+impl Site {
+    /// Steps 1 to 4, with the package in the operator's `target/`.
+    pub fn install(package: &Path, create_role: fn(&str) -> String) -> Site {
+        let started = Instant::now();
+        let (kafka, postgres) = (Kafka::shared(Version::V3), Postgres::shared());
+        let guest = Guest::boot(&[kafka.nodes[0].port("PLAINTEXT"), postgres.port]);
+        guest.upload(package, "target");
+        let install = documented("runbook", "scripts/package").replace("scripts/package", "");
+        guest.feed(&install, "yes\n").succeeded();
+
+        let world = World::bare(kafka, postgres);
+        let migrate = documented("runbook", "migrate --database-url");
+        guest.run(&format!("OWNER_URL={}\n{migrate}", world.db.url));
+        for (topic, count) in
+            [(&world.users, PARTITIONS), (&world.companies, PARTITIONS), (&world.dlq, 1)]
+        {
+            kafka.create_topic(topic, count);
+        }
+
+        let site = Site { guest, scene: Scene::with_role(world, create_role), started };
+        site.guest.write(&format!("{CREDENTIALS}/database-password"), "hunter2\n");
+        site.set(&[
+            ("DATABASE_URL", &site.database_url()),
+            ("DATABASE_PASSWORD_FILE", "database-password"),
+            ("KAFKA_BROKERS", &kafka.brokers()),
+            ("USERS_TOPIC", &site.scene.users),
+            ("COMPANIES_TOPIC", &site.scene.companies),
+            ("DLQ_TOPIC", &site.scene.dlq),
+            ("GROUP", &site.scene.group),
+            ("COMPANY_NAMES", "remember"),
+            // So that a tool that waits for a lock goes on waiting until the test ends it.
+            ("DATABASE_TIMEOUT", "900"),
+        ]);
+        site
+    }
+
+    /// Step 5.
+    pub fn check_and_start(&self) {
+        let shown = self.guest.run(&documented("runbook", "enable --now wallet-identity-sync\n"));
+        assert!(shown.contains(r#"{"status":"ready"}"#), "{shown}");
+    }
+
+    /// With the worker's role, which has only the documented grants.
+    pub fn database_url(&self) -> String {
+        self.scene.db.url.replace("postgres@", &format!("{}@", self.scene.role))
+    }
+
+    /// Appends `WALLET_SYNC_*` settings. Of two with one name, systemd takes the later.
+    pub fn set(&self, settings: &[(&str, &str)]) {
+        let lines = settings.iter().map(|(name, value)| format!("WALLET_SYNC_{name}={value}\n"));
+        let script = format!("sudo tee -a {SETTINGS} >/dev/null");
+        self.guest.feed(&script, String::from_iter(lines)).succeeded();
+    }
+
+    pub fn unset(&self, name: &str) {
+        self.guest.run(&format!("sudo sed -i /^WALLET_SYNC_{name}=/d {SETTINGS}"));
+    }
+
+    /// One of the service's properties, such as `ActiveState`.
+    pub fn service(&self, property: &str) -> String {
+        let show = format!("systemctl show --value -p {property} wallet-identity-sync");
+        self.guest.run(&show).trim().to_owned()
+    }
+
+    /// Prints how far the test has come, since it is long.
+    pub fn step(&self, name: &str, step: impl FnOnce(&Site)) {
+        println!("{:4} s: {name}", self.started.elapsed().as_secs());
+        step(self);
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let journal = self.guest.exec("sudo journalctl -u 'wallet*' -n 40 -o cat");
+            eprintln!("--- journal\n{}", journal.stdout);
+        }
+    }
+}
+
+/// Packs a binary with the script and the units of a checkout.
+pub fn package(checkout: &Path, binary: &Path, into: &Scratch) -> PathBuf {
+    let mut package = command(checkout.join("scripts/package").to_str().unwrap());
+    // A debug binary is large, and slow to compress well.
+    package.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
+    stdout_of(package.arg(binary).arg(into.path())).trim().into()
+}
