@@ -55,7 +55,7 @@ mod slow {
         let released_version = running_version();
         assert_ne!(released_version, env!("CARGO_PKG_VERSION"));
 
-        scene.under_traffic(|| {
+        site.under_traffic(|| {
             site.step("the next release's check", |_| {
                 let script = documented("runbook", "dpkg-deb --extract");
                 // It may find that a migration is due, so its status is not the point.

@@ -1,7 +1,9 @@
 //! A VM on which the runbook's "Install" has been followed, and the servers that it uses.
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::guest::{Guest, documented};
 use crate::faults::scene::{PARTITIONS, Scene};
@@ -14,6 +16,9 @@ use crate::support::world::World;
 pub const ADMIN: &str = "sudo wallet-identity-sync-admin";
 pub const SETTINGS: &str = "/etc/wallet-identity-sync/settings.env";
 pub const CREDENTIALS: &str = "/etc/wallet-identity-sync/credentials";
+
+/// A debug build on an emulated processor falls behind the traffic of the other tests.
+const ROUND_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Site {
     pub guest: Guest,
@@ -83,6 +88,20 @@ impl Site {
     pub fn service(&self, property: &str) -> String {
         let show = format!("systemctl show --value -p {property} wallet-identity-sync");
         self.guest.run(&show).trim().to_owned()
+    }
+
+    /// Publishes rounds at a slow, steady rate for as long as `steps` runs.
+    pub fn under_traffic(&self, steps: impl FnOnce()) {
+        let (running, ended) = mpsc::channel::<()>();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                while ended.recv_timeout(ROUND_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                    self.scene.publish_round();
+                }
+            });
+            let _running = running;
+            steps();
+        });
     }
 
     /// Prints how far the test has come, since it is long.
