@@ -89,10 +89,21 @@ fn assert_batches_are_merged(wallet: &Wallet, worker: &Worker) {
     assert!(sharers > 1, "no batches were merged");
 }
 
-/// The trigger stands in for the dead versions that pile up under a held snapshot.
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn live_transactions_are_spaced_out_when_moving_a_position_is_costly() {
+    assert_spaced_out(1);
+}
+
+/// Spacing makes transactions larger, and from this size on they fill the inbox by `COPY`.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn live_transactions_of_a_hundred_events_are_spaced_out_too() {
+    assert_spaced_out(100);
+}
+
+/// The trigger stands in for the dead versions that pile up under a held snapshot.
+fn assert_spaced_out(events_in_each: i64) {
     let wallet = Wallet::new(1, LONG_TIMEOUT);
     wallet.db.execute(
         "CREATE TABLE moves (at timestamptz);
@@ -104,13 +115,12 @@ fn live_transactions_are_spaced_out_when_moving_a_position_is_costly() {
     let _worker = wallet.start();
     let long_gaps = "SELECT count(*) FILTER (WHERE gap > '0.2 s') FROM (
         SELECT at - lag(at) OVER (ORDER BY at) AS gap FROM moves ORDER BY at DESC LIMIT 8) latest";
-    let mut version = 0;
-    // `wait::until` would slow down, and so make the gaps itself.
+    let mut sent = 0;
     while wallet.db.value::<i64>(long_gaps) < 8 {
-        version += 1;
-        assert!(version < 3000, "transactions still follow one another closely");
-        wallet.send(0, &[user(1, version)]);
-        std::thread::sleep(std::time::Duration::from_millis(10));
+        assert!(sent < 300 * events_in_each, "transactions still follow one another closely");
+        wallet.send(0, &Vec::from_iter((1..=events_in_each).map(|next| user(1, sent + next))));
+        sent += events_in_each;
+        wait::until_eq(|| wallet.position(Source::User, 0), sent);
     }
     wallet.assert_converges();
 }

@@ -21,7 +21,7 @@ const PRUNE_STEP: i64 = 5_000;
 pub struct Entered<'a> {
     /// The message ids that were in the inbox already.
     pub processed: Vec<&'a MessageId>,
-    /// How long the server took to move the positions, if that was measured.
+    /// How long the server took to move the positions.
     pub position_cost: Duration,
     /// Whether a repair may have settled one of the keys. If not, the settlements need not be read.
     pub may_be_settled: bool,
@@ -36,26 +36,26 @@ pub fn advance_and_enter<'a>(
     subjects: &[Uuid],
     new_keys: &NewKeyCount,
 ) -> Result<Entered<'a>, Error> {
-    let unknown =
-        Entered { processed: Vec::new(), position_cost: Duration::ZERO, may_be_settled: true };
+    let all_new =
+        |position_cost| Entered { processed: Vec::new(), position_cost, may_be_settled: true };
     if ids.is_empty() && steps.is_empty() {
-        return Ok(unknown);
+        return Ok(all_new(Duration::ZERO));
     }
     if session.is_direct && new_keys.expects_new(ids.len()) {
-        positions::advance(session, steps)?;
+        let position_cost = positions::advance(session, steps)?;
         copy::copy(session, "wallet.identity_sync_inbox (key)", ids, |id, encoder| {
             encoder.row(&[Some(key(id).as_bytes())]);
         })?;
-        return Ok(unknown);
+        return Ok(all_new(position_cost));
     }
 
     let keys: Vec<_> = ids.iter().map(|id| key(id)).collect();
     // The positions move first, since the keys are not asked for until HAVING has passed.
     let statement = format!(
-        "WITH moved AS ({ADVANCE} RETURNING clock_timestamp() - statement_timestamp() AS took), entered AS (
+        "WITH moved AS ({ADVANCE}), entered AS (
              INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($7)
              ON CONFLICT DO NOTHING RETURNING key)
-         SELECT ARRAY (SELECT key FROM entered), coalesce(extract(epoch FROM max(took)), 0)::float8,
+         SELECT ARRAY (SELECT key FROM entered), coalesce(max(took), 0),
                 EXISTS (SELECT FROM wallet.identity_sync_settlements WHERE id = ANY ($8))
          FROM moved HAVING count(*) = cardinality($1)"
     );

@@ -1,6 +1,7 @@
 //! `wallet.identity_sync_positions`: how far each partition has been applied.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use postgres::types::Type;
 use uuid::Uuid;
@@ -20,13 +21,15 @@ pub const COLUMNS: &str = "
 
 /// Moves each position, but only from where its step begins. That stops a stale owner, settles a
 /// lost COMMIT reply, and notices a restored database. [`query_with_steps`] gives its parameters.
+/// It returns a row for each position that moved, with the seconds that it has taken so far.
 pub const ADVANCE: &str = "
     UPDATE wallet.identity_sync_positions old
     SET next_offset = step.to_offset, leader_epoch = step.epoch, epoch_offset = step.to_offset,
         blocked_offset = NULL, blocked_reason = NULL, updated_at = now()
     FROM unnest($1, $2, $3, $4, $5, $6) AS step (topic, partition, topic_id, from_offset, to_offset, epoch)
     WHERE old.topic = step.topic AND old.partition = step.partition
-      AND old.topic_id = step.topic_id AND old.next_offset = step.from_offset";
+      AND old.topic_id = step.topic_id AND old.next_offset = step.from_offset
+    RETURNING extract(epoch FROM clock_timestamp() - statement_timestamp())::float8 AS took";
 
 pub struct Position {
     pub topic_id: Uuid,
@@ -136,13 +139,14 @@ impl Database {
     }
 }
 
-pub fn advance(session: &mut Session, steps: &[&PositionStep]) -> Result<(), Error> {
-    let statement = format!("{ADVANCE} RETURNING 1");
-    if !steps.is_empty() && query_with_steps(session, &statement, steps, &[])?.len() != steps.len()
-    {
-        return Err(Error::PositionMoved);
+/// Moves the positions, and returns how long the server took to do so.
+pub fn advance(session: &mut Session, steps: &[&PositionStep]) -> Result<Duration, Error> {
+    if steps.is_empty() {
+        return Ok(Duration::ZERO);
     }
-    Ok(())
+    let moved = query_with_steps(session, ADVANCE, steps, &[])?;
+    let last = moved.get(steps.len() - 1).ok_or(Error::PositionMoved)?;
+    Ok(Duration::try_from_secs_f64(last.try_get(0)?).unwrap_or_default())
 }
 
 /// Runs a statement that contains [`ADVANCE`]. The parameters in `more` begin at `$7`.
