@@ -54,12 +54,11 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     );
     let reporter =
         Reporter::new(log.clone(), metrics.clone(), tracer.clone(), settings.run.log_rate);
-    let budget = Budget::new(Arc::clone(&watchdog));
     let worker = Arc::new(Worker {
         settings,
         cluster,
         database,
-        budget,
+        budget: Budget::default(),
         log,
         metrics,
         reporter,

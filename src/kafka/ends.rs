@@ -1,19 +1,18 @@
-//! Where every partition of a topic ends, asked of each leader in one request.
+//! Who leads a topic's partitions and where they end, whichever instance reads them.
+//!
+//! A leader that is cut off from the cluster goes on answering, with no error and no new records.
+//! Only another broker can tell us that it has been replaced.
 
 use std::collections::HashMap;
 
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::offset_for_leader_epoch_request::{
-    OffsetForLeaderPartition, OffsetForLeaderTopic,
-};
-use kafka_protocol::messages::{ListOffsetsRequest, OffsetForLeaderEpochRequest};
-
 use super::connection::Connection;
-use super::leader::{CONSUMER, LATEST};
-use super::leader_watch::BROKERS_ASKED;
-use super::versions::{NO_EPOCH, topic_name};
+use super::offsets::{Bound, LedPartition, PartitionAnswer};
+use super::versions::NO_EPOCH;
 use super::{Address, Cluster, Error, Topic};
 use crate::record::{EpochOffset, PartitionEnd, TopicEnds};
+
+/// How many brokers are asked. Of two, at least one is not the leader in question.
+const BROKERS_ASKED: usize = 2;
 
 pub struct EndWatch {
     cluster: Cluster,
@@ -21,14 +20,21 @@ pub struct EndWatch {
 }
 
 struct Question {
-    index: i32,
-    leader_epoch: i32,
+    partition: LedPartition,
     read_up_to: Option<EpochOffset>,
 }
 
 impl EndWatch {
     pub fn new(cluster: Cluster) -> EndWatch {
         EndWatch { cluster, connections: HashMap::new() }
+    }
+
+    /// Updates the leader epochs that every reader checks its own against. A failure is not
+    /// reported: the readers meet and report any that matters.
+    pub fn refresh_leaders(&mut self, topic: &str) {
+        if self.cluster.cache().learned.len() >= BROKERS_ASKED {
+            _ = self.describe(topic);
+        }
     }
 
     /// Asks the leaders where the topic's partitions end. `read_up_to` gives a partition's position
@@ -50,7 +56,8 @@ impl EndWatch {
                 leaders.find(|it| !self.cluster.cache().is_outdated(partition, topic.id, it.epoch))
             {
                 let read_up_to = read_up_to(&topic, index);
-                let question = Question { index, leader_epoch: leader.epoch, read_up_to };
+                let partition = LedPartition { index, leader_epoch: leader.epoch };
+                let question = Question { partition, read_up_to };
                 by_leader.entry(leader.broker.clone()).or_default().push(question);
             }
         }
@@ -63,8 +70,7 @@ impl EndWatch {
         Ok(TopicEnds { cluster_id: topic.cluster_id, topic_id: topic.id, partitions })
     }
 
-    /// Gets the topic's metadata, from two brokers if there are two. One that is cut off from its
-    /// cluster goes on answering, with old leaders and old ends.
+    /// Gets the topic's metadata, from two brokers if there are two.
     fn describe(&mut self, name: &str) -> Result<(Topic, Option<Topic>), Error> {
         let cluster = self.cluster.clone();
         let mut brokers = cluster.cache().learned.clone();
@@ -110,74 +116,38 @@ fn ends_at(
     topic: &str,
     questions: &[Question],
 ) -> Result<HashMap<i32, PartitionEnd>, Error> {
-    let high_watermarks = high_watermarks(leader, topic, questions)?;
-    let epoch_ends = epoch_ends(leader, topic, questions)?;
+    let partitions = Vec::from_iter(questions.iter().map(|it| it.partition));
+    let epochs = questions.iter().filter_map(|it| Some((it.partition, it.earlier_epoch()?)));
+    let high_watermarks = by_index(leader.offsets_at(topic, Bound::HighWatermark, &partitions)?);
+    let epoch_ends = by_index(leader.ends_of_epochs(topic, &Vec::from_iter(epochs))?);
     let end = |question: &Question| {
-        let offset = *high_watermarks.get(&question.index)?;
+        let index = question.partition.index;
+        let offset = *high_watermarks.get(&index)?;
         let min_epoch = match (question.read_up_to, question.earlier_epoch()) {
             // The log has been cut below the position, which its owner has yet to notice.
             (Some(read), _) if read.offset > offset => return None,
             (_, None) => NO_EPOCH,
-            (_, Some(epoch)) => match epoch_ends.get(&question.index)? {
+            (_, Some(epoch)) => match epoch_ends.get(&index)? {
                 ended if ended.epoch == epoch && ended.offset >= offset => epoch,
                 // A later leader wrote the last records, perhaps over some that were read.
                 _ => epoch + 1,
             },
         };
-        Some((question.index, PartitionEnd { offset, min_epoch }))
+        Some((index, PartitionEnd { offset, min_epoch }))
     };
     Ok(questions.iter().filter_map(end).collect())
 }
 
-fn high_watermarks(
-    leader: &mut Connection,
-    topic: &str,
-    questions: &[Question],
-) -> Result<HashMap<i32, i64>, Error> {
-    let partitions = questions.iter().map(|question| {
-        ListOffsetsPartition::default()
-            .with_partition_index(question.index)
-            .with_current_leader_epoch(question.leader_epoch)
-            .with_timestamp(LATEST)
-    });
-    let topic = ListOffsetsTopic::default()
-        .with_name(topic_name(topic))
-        .with_partitions(partitions.collect());
-    let request = ListOffsetsRequest::default().with_replica_id(CONSUMER).with_topics(vec![topic]);
-    let answers = leader.call(&request)?.topics.into_iter().flat_map(|it| it.partitions);
-    Ok(answers.filter(|it| it.error_code == 0).map(|it| (it.partition_index, it.offset)).collect())
-}
-
-/// For each position that was read under an earlier leader, where that leader's records end.
-fn epoch_ends(
-    leader: &mut Connection,
-    topic: &str,
-    questions: &[Question],
-) -> Result<HashMap<i32, EpochOffset>, Error> {
-    let partition = |question: &Question| {
-        let partition = OffsetForLeaderPartition::default()
-            .with_partition(question.index)
-            .with_current_leader_epoch(question.leader_epoch);
-        Some(partition.with_leader_epoch(question.earlier_epoch()?))
-    };
-    let partitions: Vec<_> = questions.iter().filter_map(partition).collect();
-    if partitions.is_empty() {
-        return Ok(HashMap::new());
-    }
-    let topic =
-        OffsetForLeaderTopic::default().with_topic(topic_name(topic)).with_partitions(partitions);
-    let request =
-        OffsetForLeaderEpochRequest::default().with_replica_id(CONSUMER).with_topics(vec![topic]);
-    let answers = leader.call(&request)?.topics.into_iter().flat_map(|it| it.partitions);
-    let ends = answers
-        .filter(|it| it.error_code == 0)
-        .map(|it| (it.partition, EpochOffset { epoch: it.leader_epoch, offset: it.end_offset }));
-    Ok(ends.collect())
+/// The answers that are not errors.
+fn by_index<T>(answers: Vec<PartitionAnswer<T>>) -> HashMap<i32, T> {
+    answers.into_iter().filter(|it| it.error_code == 0).map(|it| (it.index, it.value)).collect()
 }
 
 impl Question {
     /// The position's epoch, if there has been an election since.
     fn earlier_epoch(&self) -> Option<i32> {
-        self.read_up_to.map(|it| it.epoch).filter(|epoch| (0..self.leader_epoch).contains(epoch))
+        self.read_up_to
+            .map(|it| it.epoch)
+            .filter(|epoch| (0..self.partition.leader_epoch).contains(epoch))
     }
 }

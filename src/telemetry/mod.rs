@@ -11,10 +11,10 @@ mod report;
 mod status;
 pub mod systemd;
 pub mod trace;
-mod watchdog;
+pub mod watchdog;
 
 pub use metrics::Metrics;
 pub use report::{Reporter, Timing};
 pub use status::{PartitionStatus, WorkerStatus};
 pub use trace::{TraceSettings, Tracer};
-pub use watchdog::{Watchdog, WatchedThread};
+pub use watchdog::Watchdog;

@@ -7,11 +7,10 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
-use std::time::Duration;
 
-use crate::telemetry::Watchdog;
+use crate::telemetry::watchdog::{self, BEAT_INTERVAL};
 use crate::threads::lock;
 
 /// A new batch begins only within this, which lets every writer have one in hand and the next ready.
@@ -26,12 +25,10 @@ const LIMIT_FOR_SMALL: usize = 28 << 20;
 const SMALL_REPLY_BYTES: usize = 64 << 10;
 const SMALL_BATCH_BYTES: usize = 512 << 10;
 
-const BEAT_INTERVAL: Duration = Duration::from_secs(10);
-
+#[derive(Default)]
 pub struct Budget {
     usage: Mutex<Usage>,
     changed: Condvar,
-    watchdog: Arc<Watchdog>,
 }
 
 #[derive(Default)]
@@ -54,10 +51,6 @@ pub struct Reservation<'a> {
 }
 
 impl Budget {
-    pub fn new(watchdog: Arc<Watchdog>) -> Budget {
-        Budget { usage: Mutex::default(), changed: Condvar::new(), watchdog }
-    }
-
     pub fn reserve_nothing(&self) -> Reservation<'_> {
         Reservation { budget: self, bytes: Cell::new(0), is_outside: Cell::new(false) }
     }
@@ -75,7 +68,7 @@ impl Budget {
         let woken = self.changed.wait_timeout(usage, BEAT_INTERVAL);
         let (mut usage, _) = woken.unwrap_or_else(PoisonError::into_inner);
         usage.waiting -= 1;
-        self.watchdog.beat_this_thread();
+        watchdog::beat();
         usage
     }
 }
@@ -150,13 +143,9 @@ mod tests {
 
     use super::*;
 
-    fn budget() -> Budget {
-        Budget::new(Arc::new(Watchdog::new(Duration::MAX)))
-    }
-
     #[test]
     fn a_large_reply_waits_for_room_and_a_small_one_does_not() {
-        let budget = budget();
+        let budget = Budget::default();
         let [all, outside] = [(); 2].map(|()| budget.reserve_nothing());
         all.begin(LIMIT_TO_GROW, 0);
         outside.resize(LIMIT_TO_GROW);
@@ -176,7 +165,7 @@ mod tests {
 
     #[test]
     fn replies_leave_room_for_what_they_are_expected_to_grow_to() {
-        let (budget, reply, batch) = (budget(), 2 * SMALL_REPLY_BYTES, LIMIT_TO_BEGIN / 4);
+        let (budget, reply, batch) = (Budget::default(), 2 * SMALL_REPLY_BYTES, LIMIT_TO_BEGIN / 4);
         let begun = [(); 4].map(|()| budget.reserve_nothing());
         begun.iter().for_each(|memory| memory.begin(reply, batch));
         assert!(!budget.has_room_for(reply));
@@ -187,7 +176,7 @@ mod tests {
     #[test]
     fn batches_that_all_outgrow_the_budget_finish_and_never_hold_more_than_it_and_one() {
         const STEP: usize = 4 << 20;
-        let (budget, held) = (budget(), AtomicUsize::new(0));
+        let (budget, held) = (Budget::default(), AtomicUsize::new(0));
         let read_batch = |rng: &mut fastrand::Rng, is_first| {
             let memory = budget.reserve_nothing();
             let mut size = rng.usize(..STEP) >> rng.u8(..10);

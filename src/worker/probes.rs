@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Worker;
 use super::retrier::{Retrier, Stopped};
-use crate::kafka::LeaderWatch;
+use crate::kafka::EndWatch;
 use crate::record::Source;
 
 const LEADER_INTERVAL: Duration = Duration::from_secs(1);
@@ -14,10 +14,10 @@ const NOTES_INTERVAL: Duration = Duration::from_secs(10);
 /// Lets the readers notice a leader that has been replaced without knowing it.
 pub fn watch_leaders(worker: &Worker, retrier: &Retrier) -> Result<Infallible, Stopped> {
     let (mut watch, topics) =
-        (LeaderWatch::new(worker.cluster.clone()), worker.settings.topics.consumed());
+        (EndWatch::new(worker.cluster.clone()), worker.settings.topics.consumed());
     loop {
         retrier.sleep(LEADER_INTERVAL)?;
-        watch.refresh(&topics);
+        topics.iter().for_each(|topic| watch.refresh_leaders(topic));
     }
 }
 

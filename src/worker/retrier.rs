@@ -7,7 +7,7 @@ use slog::{Logger, error, info, o};
 use super::Worker;
 use super::backoff::{Backoff, Failure, Retry};
 use super::state::LastError;
-use crate::telemetry::{Metrics, WatchedThread};
+use crate::telemetry::{Metrics, watchdog};
 use crate::threads::Signal;
 
 /// The random share that is added to a delay, so that threads that failed together retry apart.
@@ -20,7 +20,6 @@ pub struct Retrier {
     backoff: Backoff,
     /// Until then a failure is not reported again, though the caller may retry sooner.
     reported_until: Instant,
-    watched: WatchedThread,
     stop: Signal,
 }
 
@@ -29,13 +28,13 @@ pub struct Stopped;
 impl Retrier {
     /// Call this on the thread that will use it, since it registers that thread with the watchdog.
     pub fn new(worker: &Worker, log: Logger, last_error: LastError, stop: Signal) -> Retrier {
+        worker.watchdog.watch_this_thread();
         Retrier {
             log,
             metrics: worker.metrics.clone(),
             last_error,
             backoff: Backoff::new(worker.cluster.timeout),
             reported_until: Instant::now(),
-            watched: worker.watchdog.watch_this_thread(),
             stop,
         }
     }
@@ -96,16 +95,12 @@ impl Retrier {
     }
 
     pub fn sleep(&self, time: Duration) -> Result<(), Stopped> {
-        self.beat();
+        watchdog::beat();
         if self.stop.wait(time) { Err(Stopped) } else { Ok(()) }
     }
 
     pub fn check_stop(&self) -> Result<(), Stopped> {
         self.sleep(Duration::ZERO)
-    }
-
-    pub fn beat(&self) {
-        self.watched.beat();
     }
 
     fn report(&self, failure: &Failure, delay: Duration) {

@@ -12,9 +12,9 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use slog::{Logger, info, warn};
 
 use super::Worker;
+use super::end_history::EndHistory;
 use super::lag::LastStamp;
 use super::retrier::{Retrier, Stopped};
-use super::seen_ends::SeenEnds;
 use crate::instance::{Instance, RowSettings};
 use crate::kafka::{Cluster, EndWatch, Topic};
 use crate::postgres::{Freshness, TopicStamp};
@@ -26,7 +26,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 
 struct Stamper {
     /// The ends that have been seen of each source's topic.
-    seen: Arc<Mutex<[SeenEnds; 2]>>,
+    seen: Arc<Mutex<[EndHistory; 2]>>,
     stamped: Sender<Arc<Freshness>>,
     last: Option<Arc<Freshness>>,
     failure: Option<String>,
@@ -89,7 +89,7 @@ fn watch_ends(
     topics: &[String],
     log: &Logger,
     stamped: &Receiver<Arc<Freshness>>,
-    seen: &Mutex<[SeenEnds; 2]>,
+    seen: &Mutex<[EndHistory; 2]>,
 ) {
     let mut watch = EndWatch::new(cluster.clone());
     let mut failures = [None, None];

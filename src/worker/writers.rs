@@ -10,9 +10,9 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bo
 
 use super::Worker;
 use super::pace::Pace;
-use super::retrier::Retrier;
 use crate::postgres::{Applied, Attempt, FailedAttempt, PositionStep, WriteBatch};
 use crate::replica::{Event, Rules};
+use crate::telemetry::watchdog::{self, BEAT_INTERVAL};
 use crate::threads::{self, lock};
 
 /// About how long it takes to fetch and decode a few records.
@@ -21,8 +21,6 @@ const FETCH_TIME: Duration = Duration::from_millis(2);
 /// The most events in a job that is merged. A larger one has little to gain from sharing a
 /// transaction.
 const MAX_MERGED_JOB: usize = 100;
-
-const BEAT_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Writers {
@@ -93,28 +91,27 @@ impl Writers {
         &self,
         job: WriteJob,
         may_merge: bool,
-        retrier: &Retrier,
         meanwhile: impl FnOnce(),
     ) -> Result<Applied, FailedAttempt> {
         let (reply, replies) = bounded(1);
         let request = WriteRequest { job, reply };
-        self.submit(request.clone(), may_merge, retrier);
+        self.submit(request.clone(), may_merge);
         meanwhile();
         loop {
             match replies.recv_timeout(BEAT_INTERVAL) {
                 Ok(Some(result)) => return result,
-                Ok(None) => self.submit(request.clone(), false, retrier),
-                Err(_) => retrier.beat(),
+                Ok(None) => self.submit(request.clone(), false),
+                Err(_) => watchdog::beat(),
             }
         }
     }
 
     /// Returns once a writer has taken the request, or it has joined others that wait for one.
-    fn submit(&self, request: WriteRequest, may_merge: bool, retrier: &Retrier) {
+    fn submit(&self, request: WriteRequest, may_merge: bool) {
         let mut merging = lock(&self.merging);
         if !(may_merge && merging.admits(&request.job, self.batch_size)) {
             drop(merging);
-            return self.send(Work::Alone(request), retrier);
+            return self.send(Work::Alone(request));
         }
         merging.requests.push(request);
         // The first to arrive calls a writer for all.
@@ -122,15 +119,15 @@ impl Writers {
             let delay = merging.delay();
             drop(merging);
             thread::sleep(delay);
-            self.send(Work::Merged, retrier);
+            self.send(Work::Merged);
         }
     }
 
-    fn send(&self, mut work: Work, retrier: &Retrier) {
+    fn send(&self, mut work: Work) {
         while let Err(SendTimeoutError::Timeout(unsent)) =
             self.work.send_timeout(work, BEAT_INTERVAL)
         {
-            retrier.beat();
+            watchdog::beat();
             work = unsent;
         }
     }
@@ -150,9 +147,9 @@ impl Merging {
 }
 
 fn serve(worker: &Worker, work: &Receiver<Work>, merging: &Mutex<Merging>) {
-    let watched = worker.watchdog.watch_this_thread();
+    worker.watchdog.watch_this_thread();
     loop {
-        watched.beat();
+        watchdog::beat();
         let requests = match work.recv_timeout(BEAT_INTERVAL) {
             Ok(Work::Alone(request)) => {
                 write(worker, &[request]);

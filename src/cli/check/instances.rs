@@ -1,6 +1,6 @@
 //! What `check` says of the instances that are already running.
 
-use super::{CheckResult, CheckStatus, Report, passed};
+use super::{CheckStatus, Report, passed};
 use crate::config::Settings;
 use crate::kafka::Cluster;
 use crate::postgres::Database;
@@ -33,7 +33,7 @@ impl Report {
             self.check("instances", || passed(format!("{count} running, and none that differs")));
         }
         for warning in warnings {
-            self.check("instances", || Ok(CheckResult(CheckStatus::Warn, warning)));
+            self.warn("instances", warning);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 use indicatif::ProgressBar;
 
-use super::{CheckResult, CheckStatus, Report, passed};
+use super::{CheckResult, Report, passed, warned};
 use crate::config::Settings;
 use crate::decode::{self, Verdict};
 use crate::kafka::{Cluster, Coordinator, Error, Operation, Scan};
@@ -47,25 +47,23 @@ impl Report {
                     total.add(&sample);
                     let detail = format!("{fetcher}; newest records: {}", sample.describe());
                     match sample.has_invalid || sample.is_unusable() {
-                        true => Ok(CheckResult(
-                            CheckStatus::Warn,
-                            detail + "; compare them with docs/records.md, using `decode`",
-                        )),
+                        true => {
+                            warned(detail + "; compare them with docs/records.md, using `decode`")
+                        }
                         false => passed(detail),
                     }
                 });
             }
+            let records = format!("records of {}", settings.topics.name(source));
             for member in &total.unread_name_members {
-                self.check(format!("records of {}", settings.topics.name(source)), || {
-                    let detail = format!(
-                        "Name.{member} holds text that is not stored; if it is a part of the name, \
-                         ask identity to send it as LastName, FirstName or MiddleName"
-                    );
-                    Ok(CheckResult(CheckStatus::Warn, detail))
-                });
+                let detail = format!(
+                    "Name.{member} holds text that is not stored; if it is a part of the name, \
+                     ask identity to send it as LastName, FirstName or MiddleName"
+                );
+                self.warn(&records, detail);
             }
             if total.is_unusable() {
-                self.check(format!("records of {}", settings.topics.name(source)), || {
+                self.check(records, || {
                     let setting = source.label().to_uppercase();
                     bail!(
                         "none of the newest would be applied: {}; if the upsert has a new name, \
@@ -103,10 +101,7 @@ fn dead_letters(cluster: &Cluster, name: &str) -> anyhow::Result<CheckResult> {
     );
     match may_write {
         Some(_) => passed(format!("{name} is writable")),
-        None => Ok(CheckResult(
-            CheckStatus::Warn,
-            format!("{name} exists, but this broker cannot say whether it is writable"),
-        )),
+        None => warned(format!("{name} exists, but this broker cannot say whether it is writable")),
     }
 }
 

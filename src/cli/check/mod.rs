@@ -54,13 +54,10 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
     let mut report = Report::default();
     report.check("settings", || match unknown_variables {
         [] => passed("valid"),
-        names => Ok(CheckResult(
-            CheckStatus::Warn,
-            format!("no such setting: {}; see --help", names.join(", ")),
-        )),
+        names => warned(format!("no such setting: {}; see --help", names.join(", "))),
     });
     for warning in otel.warnings {
-        report.check("traces", || Ok(CheckResult(CheckStatus::Warn, warning)));
+        report.warn("traces", warning);
     }
     report.check_postgres(&database, &settings.topics);
     report.check_kafka(settings, &cluster, &database);
@@ -102,8 +99,16 @@ impl Report {
         self.checks.push(Check { name: name.into(), status, detail });
         status != CheckStatus::Failed
     }
+
+    fn warn(&mut self, name: impl Into<String>, detail: String) {
+        self.check(name, || warned(detail));
+    }
 }
 
 fn passed(detail: impl Into<String>) -> anyhow::Result<CheckResult> {
     Ok(CheckResult(CheckStatus::Ok, detail.into()))
+}
+
+fn warned(detail: String) -> anyhow::Result<CheckResult> {
+    Ok(CheckResult(CheckStatus::Warn, detail))
 }

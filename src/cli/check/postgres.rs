@@ -1,8 +1,8 @@
 //! What `check` asks of PostgreSQL.
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
-use super::{CheckResult, CheckStatus, Report, passed};
+use super::{Report, passed};
 use crate::config::TopicSettings;
 use crate::postgres::{Blockage, Database, Error, Position};
 use crate::record::TopicPartition;
@@ -15,7 +15,12 @@ impl Report {
         self.check_schema(database);
         self.check("grants", || {
             let missing = database.missing_grants()?;
-            ensure!(missing.is_empty(), "the role needs GRANT {}; `wallet-identity-sync migrate` grants those on the tables that this release added", missing.join("; GRANT "));
+            ensure!(
+                missing.is_empty(),
+                "the role needs GRANT {}; `wallet-identity-sync migrate` grants those on the \
+                 tables that this release added",
+                missing.join("; GRANT ")
+            );
             passed("sufficient")
         });
         self.check_progress(database, topics);
@@ -29,9 +34,7 @@ impl Report {
     /// why.
     fn check_progress(&mut self, database: &Database, topics: &TopicSettings) {
         if database.is_standby_silent().unwrap_or(false) {
-            self.check("progress", || {
-                Ok(CheckResult(CheckStatus::Warn, Error::Standby.to_string()))
-            });
+            self.warn("progress", Error::Standby.to_string());
         }
         let mut positions = Vec::from_iter(database.positions().unwrap_or_default());
         positions.retain(|(partition, _)| topics.source_of(&partition.topic).is_some());
@@ -45,9 +48,7 @@ impl Report {
                 ),
                 false => "It goes on by itself within about a minute of the repair".to_owned(),
             };
-            self.check("progress", || {
-                Ok(CheckResult(CheckStatus::Warn, format!("{partition} is stuck: {cause}. {next}")))
-            });
+            self.warn("progress", format!("{partition} is stuck: {cause}. {next}"));
         }
     }
 
@@ -60,14 +61,14 @@ impl Report {
             }
         };
         for fault in &fitness.faults {
-            self.check("schema", || Ok(CheckResult(CheckStatus::Failed, fault.to_string())));
+            self.check("schema", || bail!("{fault}"));
         }
         let migrations = database.check_migrations();
         if migrations.is_err() || fitness.faults.is_empty() {
             self.check("schema", || passed(migrations.map(|()| "up to date")?));
         }
         for warning in fitness.warnings {
-            self.check("schema", || Ok(CheckResult(CheckStatus::Warn, warning)));
+            self.warn("schema", warning);
         }
     }
 }

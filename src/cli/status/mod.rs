@@ -3,12 +3,12 @@
 mod partitions;
 mod verdict;
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use chrono::{DateTime, SubsecRound, Utc};
 use serde::Serialize;
+use serde_json::json;
 
 use self::partitions::PartitionLine;
 use self::verdict::Assessment;
@@ -41,14 +41,19 @@ pub struct Args {
 struct Report<'a> {
     #[serde(flatten)]
     assessment: Assessment,
+    #[serde(flatten)]
+    details: Details<'a>,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
     freshness: [FreshnessLine; 2],
     partitions: Vec<PartitionLine>,
     instances: Vec<&'a Instance>,
     /// The open notes, up to [`LISTED_NOTES`] for each source.
     notes: Vec<OpenNote>,
-    /// The row counts by name. Each is null if the table could not be read.
     #[serde(flatten)]
-    counts: BTreeMap<&'static str, Option<i64>>,
+    counts: RowCounts,
 }
 
 /// A row of the freshness view.
@@ -93,12 +98,14 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     }));
 
     let report = Report {
-        notes,
         assessment: Assessment::of(&partitions, kept_out, warnings),
-        freshness: Source::BOTH.map(|source| FreshnessLine::of(source, &freshness)),
-        partitions,
-        instances: freshness.running().collect(),
-        counts: by_name(counts.ok()),
+        details: Details {
+            freshness: Source::BOTH.map(|source| FreshnessLine::of(source, &freshness)),
+            partitions,
+            instances: freshness.running().collect(),
+            notes,
+            counts: counts.unwrap_or_default(),
+        },
     };
     if args.format.json {
         output::json(&report)?
@@ -106,16 +113,6 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         report.print()?
     }
     Ok(exit_status(args.strict && report.assessment.is_fault()))
-}
-
-fn by_name(counts: Option<RowCounts>) -> BTreeMap<&'static str, Option<i64>> {
-    let counts = counts.as_ref();
-    BTreeMap::from([
-        ("rows", counts.map(|it| it.rows)),
-        ("agents", counts.map(|it| it.agents)),
-        ("agents_without_agency_name", counts.map(|it| it.agents_without_agency_name)),
-        ("companies", counts.map(|it| it.companies)),
-    ])
 }
 
 impl Report<'_> {
@@ -126,23 +123,10 @@ impl Report<'_> {
         next_step.iter().try_for_each(|step| say(&format!("Next step: {step}")))?;
         warnings.iter().try_for_each(|warning| say(&format!("Warning: {warning}")))?;
         say("")?;
-        output::table(&self.freshness)?;
-        say("")?;
-        output::table(&self.partitions)?;
-        if !self.instances.is_empty() {
-            say("")?;
-            output::table(&Vec::from_iter(self.instances.iter().map(|it| InstanceLine::of(it))))?;
-        }
-        if !self.notes.is_empty() {
-            say("")?;
-            output::table(&self.notes)?;
-        }
-        let counts = self.counts.iter().filter(|(_, count)| **count > Some(0));
-        let counts: BTreeMap<_, _> = counts.collect();
-        if !counts.is_empty() {
-            say("")?;
-        }
-        Format { json: false }.print(&counts)
+        let instances = self.details.instances.iter().map(|it| InstanceLine::of(it));
+        let mut details = json!(self.details);
+        details["instances"] = json!(Vec::from_iter(instances));
+        Format { json: false }.print(&details)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Finds out whether the leader's log still continues from what we have read.
 
 use crate::kafka::connection::Reserve;
-use crate::kafka::leader::{Bound, Leader};
+use crate::kafka::leader::Leader;
+use crate::kafka::offsets::Bound;
 use crate::kafka::{Discontinuity, Error};
 use crate::record::EpochOffset;
 

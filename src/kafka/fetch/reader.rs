@@ -12,7 +12,8 @@ use uuid::Uuid;
 use super::route::Route;
 use super::{FallbackReason, FetchItem, FetchItems, FetcherChoice, FetcherSetting, Watermarks};
 use crate::kafka::connection::Reserve;
-use crate::kafka::leader::{Bound, Leader};
+use crate::kafka::leader::Leader;
+use crate::kafka::offsets::Bound;
 use crate::kafka::{Cluster, Discontinuity, Error};
 use crate::record::{EpochOffset, Record, TopicPartition};
 

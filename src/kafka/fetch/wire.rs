@@ -12,7 +12,8 @@ use super::batches::{Aborted, RecordBatches};
 use super::{Fetch, FetchItem, LONG_POLL, Watermarks};
 use crate::kafka::Error;
 use crate::kafka::connection::Reserve;
-use crate::kafka::leader::{Leader, READ_COMMITTED};
+use crate::kafka::leader::Leader;
+use crate::kafka::offsets::READ_COMMITTED;
 use crate::kafka::versions::{millis, topic_name};
 
 pub struct WireReply {

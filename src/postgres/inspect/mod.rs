@@ -6,17 +6,22 @@ mod positions;
 mod repairs;
 mod replica;
 
+use std::time::Duration;
+
 pub use freshness::Freshness;
 pub use repairs::{KeyRange, OpenNote};
 pub use replica::PAGE_ROWS;
+use serde::Serialize;
 
 use super::{Database, Error};
 
+/// What the table holds. The default, with no counts, stands for a table that could not be read.
+#[derive(Default, Serialize)]
 pub struct RowCounts {
-    pub rows: i64,
-    pub agents: i64,
-    pub agents_without_agency_name: i64,
-    pub companies: i64,
+    rows: Option<i64>,
+    agents: Option<i64>,
+    agents_without_agency_name: Option<i64>,
+    companies: Option<i64>,
 }
 
 impl Database {
@@ -33,9 +38,8 @@ impl Database {
             SELECT count(*), count(company_id), count(company_id) FILTER (WHERE company_name IS NULL),
                    (SELECT count(*) FROM wallet.identity_sync_companies)
             FROM wallet.user_display_replicas";
-        self.unlocked(|client| {
-            // `status` is wanted most when the table is locked, and can do without the counts.
-            client.batch_execute("SET LOCAL lock_timeout = 1000")?;
+        // `status` is wanted most when the table is locked, and can do without the counts.
+        self.unlocked_within(Duration::from_secs(1), |client| {
             let row = client.query_typed_one(COUNT, &[])?;
             Ok(RowCounts {
                 rows: row.try_get(0)?,

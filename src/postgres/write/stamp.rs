@@ -2,6 +2,8 @@
 //!
 //! Invariant: a stamp is stored only where the stored position has reached the end that it is about.
 
+use std::time::Duration;
+
 use chrono::{DateTime, Utc};
 use postgres::types::Type;
 use serde::Serialize;
@@ -118,9 +120,8 @@ impl Database {
         topics: &[TopicStamp<'_>],
     ) -> Result<Freshness, Error> {
         let statement = STAMP.replace("{is_binding}", &lease::is_binding());
-        self.unlocked(|client| {
-            // A stamp that is lost only leaves an older one standing, so it waits for no lock.
-            client.batch_execute("SET LOCAL lock_timeout = 1")?;
+        // A stamp that is lost only leaves an older one standing, so it waits for no lock.
+        self.unlocked_within(Duration::from_millis(1), |client| {
             client.execute_typed(
                 &statement,
                 &[

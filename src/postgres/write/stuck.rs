@@ -6,7 +6,7 @@ use postgres::Client;
 use postgres::types::Type;
 use uuid::Uuid;
 
-use super::attempt::{Attempt, Lock};
+use super::attempt::Lock;
 use super::{Database, Error, Parameters, PositionStep, notes, positions};
 use crate::record::TopicPartition;
 use crate::replica::Event;
@@ -44,11 +44,7 @@ impl Database {
             (&blockage.is_record as _, Type::BOOL),
             (&retry_in.as_secs_f64() as _, Type::FLOAT8),
         ];
-        let attempt = Attempt { row_lock_timeout: MARK_WAIT, ..Attempt::plain(self.timeout, None) };
-        self.transact(attempt, &[], |session| {
-            Ok(_ = session.client.execute_typed(MARK, &parameters)?)
-        })
-        .map_err(|failed| failed.error)
+        self.unlocked_within(MARK_WAIT, |client| Ok(_ = client.execute_typed(MARK, &parameters)?))
     }
 
     /// Moves the position past the event and notes it, or fails with [`Error::PositionMoved`].

@@ -20,7 +20,15 @@ impl Database {
         &self,
         work: impl FnOnce(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let row_lock_timeout = self.lock_timeout();
+        self.unlocked_within(self.lock_timeout(), work)
+    }
+
+    /// Works like [`Database::unlocked`], and waits for any lock for only this long.
+    pub(in crate::postgres) fn unlocked_within<T>(
+        &self,
+        row_lock_timeout: Duration,
+        work: impl FnOnce(&mut Client) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let attempt = Attempt { row_lock_timeout, ..Attempt::plain(self.timeout, None) };
         self.transact(attempt, &[], |session| work(&mut session.client)).map_err(|it| it.error)
     }

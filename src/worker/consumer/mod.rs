@@ -25,6 +25,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Consumer<'a> {
     task: &'a Task,
+    log: Logger,
     batcher: Batcher<'a>,
     policy: Policy,
     /// The partition's position as last committed to PostgreSQL.
@@ -65,7 +66,8 @@ impl<'a> Consumer<'a> {
     ) -> Self {
         Consumer {
             task,
-            batcher: Batcher::new(&task.worker, &task.state, log, reader),
+            batcher: Batcher::new(&task.worker, &task.state, log.clone(), reader),
+            log,
             policy: task.worker.database.policy(task.worker.settings.apply.batch_size),
             position,
             position_confirmed_at: Instant::now(),
@@ -120,7 +122,7 @@ impl<'a> Consumer<'a> {
             state.hold(batch.oldest, batch.end.offset);
             self.check_session()?;
             dead_letters::send(worker, &state.origin(), &batch, &mut self.dead_lettered_below)?;
-            self.write_part(&mut batch, retrier)?;
+            self.write_part(&mut batch, retrier.next_delay())?;
         } else if self.is_position_unconfirmed() {
             self.check_position()?;
         }
@@ -141,7 +143,7 @@ impl<'a> Consumer<'a> {
             if !throttle.is_zero() {
                 self.task.worker.metrics.throttled_seconds.inc_by(throttle.as_secs_f64());
                 if is_due(&mut self.warned_of_throttle) {
-                    warn!(retrier.log, "throttled"; "throttle_ms" => throttle.as_millis() as u64);
+                    warn!(self.log, "throttled"; "throttle_ms" => throttle.as_millis() as u64);
                 }
                 retrier.sleep(throttle)?;
             }

@@ -1,30 +1,31 @@
 //! Writes a fetched batch in parts, until it is done or one record is found to be in the way.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use slog::warn;
 
 use super::{Consumer, Halt, is_due};
 use crate::postgres::{Attempt, Blockage, Error, FailedAttempt, Policy, PositionStep, Setback};
 use crate::record::{EpochOffset, Source};
+use crate::telemetry::watchdog;
 use crate::worker::backoff::Failure;
 use crate::worker::batcher::FetchedBatch;
 use crate::worker::outcomes;
-use crate::worker::retrier::Retrier;
 use crate::worker::task::Task;
 use crate::worker::writers::WriteJob;
 
 impl<'a> Consumer<'a> {
-    /// Writes as much of the batch as one transaction will take.
+    /// Writes as much of the batch as one transaction will take. If that fails, the partition
+    /// will try again after `retry_in`.
     pub(super) fn write_part(
         &mut self,
         batch: &mut FetchedBatch<'a>,
-        retrier: &Retrier,
+        retry_in: Duration,
     ) -> Result<(), Halt> {
         self.check_session()?;
         let mut policy = self.policy;
-        let result = self.write_below(batch.events.len(), batch, &mut policy, retrier);
+        let result = self.write_below(batch.events.len(), batch, &mut policy);
         self.policy = policy;
         let Task { worker, state, .. } = self.task;
         let failure = match result {
@@ -32,7 +33,7 @@ impl<'a> Consumer<'a> {
             Err(Setback::Pause(time)) => return Err(Halt::Paused(time)),
             Err(Setback::Failed(Error::Undated)) => {
                 self.batcher.date(batch)?;
-                return self.write_part(batch, retrier);
+                return self.write_part(batch, retry_in);
             }
             // These errors are not stored with the position: that write would fail too, and delay
             // the report.
@@ -46,7 +47,7 @@ impl<'a> Consumer<'a> {
             }
             Err(Setback::Failed(error)) => error.into(),
             Err(Setback::Record { cause, caveat }) => {
-                self.stop_at_next_event(batch, format!("{cause}{caveat}"), retrier)?
+                self.stop_at_next_event(batch, format!("{cause}{caveat}"))?
             }
         };
         let blockage = Blockage {
@@ -58,7 +59,7 @@ impl<'a> Consumer<'a> {
             &state.partition,
             self.position.next_offset,
             &blockage,
-            retrier.next_delay(),
+            retry_in,
         );
         Err(Halt::Failed(failure))
     }
@@ -69,12 +70,11 @@ impl<'a> Consumer<'a> {
         &mut self,
         batch: &mut FetchedBatch<'a>,
         cause: String,
-        retrier: &Retrier,
     ) -> Result<Failure, Halt> {
         let Task { worker, state, .. } = self.task;
         let (database, offset) = (&worker.database, batch.contexts[batch.applied].offset);
         if self.position.next_offset < offset {
-            match self.write_below(batch.applied, batch, &mut database.policy(1), retrier) {
+            match self.write_below(batch.applied, batch, &mut database.policy(1)) {
                 Ok(()) => state.advance(offset, batch.end),
                 Err(Setback::Pause(time)) => return Err(Halt::Paused(time)),
                 Err(Setback::Record { cause, .. } | Setback::Failed(cause)) => {
@@ -88,7 +88,7 @@ impl<'a> Consumer<'a> {
             return Ok(Failure::Record { offset, key, cause });
         }
         database.reposition(&PositionStep::over(&state.partition, topic_id, offset))?;
-        warn!(retrier.log, "skipped-again"; "error" => cause, "key" => %key, "offset" => offset);
+        warn!(self.log, "skipped-again"; "error" => cause, "key" => %key, "offset" => offset);
         Err(Error::PositionMoved.into())
     }
 
@@ -98,16 +98,16 @@ impl<'a> Consumer<'a> {
         end: usize,
         batch: &mut FetchedBatch<'a>,
         policy: &mut Policy,
-        retrier: &Retrier,
     ) -> Result<(), Setback> {
-        let (events, mut warned_at) = (Arc::clone(&batch.events), self.warned_of_split);
+        let (events, log) = (Arc::clone(&batch.events), self.log.clone());
+        let mut warned_at = self.warned_of_split;
         let result = self.task.worker.database.write_part(
             policy,
             (&events[batch.applied..end], batch.rules),
-            |attempt| self.write(batch, attempt, retrier),
+            |attempt| self.write(batch, attempt),
             |cause, size| {
                 if is_due(&mut warned_at) {
-                    warn!(retrier.log, "batch-split"; "error" => %cause, "events" => size);
+                    warn!(log, "batch-split"; "error" => %cause, "events" => size);
                 }
             },
         );
@@ -120,7 +120,6 @@ impl<'a> Consumer<'a> {
         &mut self,
         batch: &mut FetchedBatch<'a>,
         attempt: Attempt,
-        retrier: &Retrier,
     ) -> Result<(), FailedAttempt> {
         let Task { worker, writers, state, .. } = self.task;
         let part = batch.applied..batch.applied + attempt.events;
@@ -142,11 +141,11 @@ impl<'a> Consumer<'a> {
         let applied = if attempt.locks_rows_first {
             // This attempt runs on the partition's own thread, so that no other partition waits for
             // a writer that waits for a lock.
-            retrier.beat();
+            watchdog::beat();
             worker.database.apply(&WriteJob::batch([&job].into_iter(), job.rules), attempt)?
         } else {
             let may_merge = is_untroubled_end && !batch.has_more && state.source == Source::User;
-            writers.write(job, may_merge, retrier, || {
+            writers.write(job, may_merge, || {
                 if is_untroubled_end && batch.has_more {
                     self.fetch_ahead();
                 }

@@ -12,9 +12,9 @@ const MAX_KEPT: usize = 24;
 /// The ends that were seen, the oldest first. Each has the database's time from before it was asked
 /// for.
 #[derive(Default)]
-pub struct SeenEnds(Vec<(DateTime<Utc>, TopicEnds)>);
+pub struct EndHistory(Vec<(DateTime<Utc>, TopicEnds)>);
 
-impl SeenEnds {
+impl EndHistory {
     pub fn add(&mut self, time: DateTime<Utc>, ends: TopicEnds) {
         self.0.retain(|(earlier, seen)| {
             *earlier < time
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn after_a_day_behind_every_age_still_has_an_end_near_it() {
-        let (mut seen, day) = (SeenEnds::default(), 86_400);
+        let (mut seen, day) = (EndHistory::default(), 86_400);
         for time in (0..=day).step_by(3) {
             seen.add(second(time), ends(1, time));
         }
@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn only_the_present_topics_ends_are_offered_and_only_those_after_the_stamp() {
-        let mut seen = SeenEnds::default();
+        let mut seen = EndHistory::default();
         for (time, topic_id, offset) in [(1, 1, 0), (2, 2, 5), (3, 2, 7), (4, 2, 7), (5, 2, 9)] {
             seen.add(second(time), ends(topic_id, offset));
         }
