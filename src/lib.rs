@@ -20,6 +20,7 @@ mod setting_file;
 mod telemetry;
 mod threads;
 mod tls;
+mod watchdog;
 mod worker;
 
 pub use cli::main;

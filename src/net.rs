@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 
+use crate::watchdog;
+
 /// How often TCP keepalives are sent. They keep an idle connection open through firewalls, and find
 /// one whose peer has vanished.
 const KEEPALIVE: Duration = Duration::from_secs(30);
@@ -14,6 +16,8 @@ const KEEPALIVE: Duration = Duration::from_secs(30);
 pub fn connect(host: impl ToSocketAddrs, timeout: Duration) -> io::Result<TcpStream> {
     let mut failure = io::Error::other("the host name resolves to no address");
     for address in host.to_socket_addrs()? {
+        // A large cluster has more addresses to try than the watchdog allows timeouts.
+        watchdog::beat();
         match TcpStream::connect_timeout(&address, timeout) {
             Ok(stream) => {
                 stream.set_nodelay(true)?;

@@ -11,8 +11,9 @@ use slog::{Logger, info, warn};
 
 use crate::config::{Settings, otel};
 use crate::telemetry::http::{self, Routes};
-use crate::telemetry::{Metrics, Reporter, Tracer, Watchdog, log, systemd};
+use crate::telemetry::{Metrics, Reporter, Tracer, log, systemd};
 use crate::threads::{self, Signal};
+use crate::watchdog::Watchdog;
 use crate::worker::{self, Budget, Worker, WorkerState};
 
 /// How long the worker may take to stop. The last spans and log lines get a second each after that,

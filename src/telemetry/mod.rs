@@ -11,10 +11,8 @@ mod report;
 mod status;
 pub mod systemd;
 pub mod trace;
-pub mod watchdog;
 
 pub use metrics::Metrics;
 pub use report::{Reporter, Timing};
 pub use status::{PartitionStatus, WorkerStatus};
 pub use trace::{TraceSettings, Tracer};
-pub use watchdog::Watchdog;

@@ -43,8 +43,9 @@ use self::writers::Writers;
 use crate::config::Settings;
 use crate::kafka::{self, Cluster};
 use crate::postgres::{self, Database};
-use crate::telemetry::{Metrics, Reporter, Watchdog};
+use crate::telemetry::{Metrics, Reporter};
 use crate::threads::{self, Latch, Signal};
+use crate::watchdog::Watchdog;
 
 /// What the threads share.
 pub struct Worker {

@@ -7,8 +7,9 @@ use slog::{Logger, error, info, o};
 use super::Worker;
 use super::backoff::{Backoff, Failure, Retry};
 use super::state::LastError;
-use crate::telemetry::{Metrics, watchdog};
+use crate::telemetry::Metrics;
 use crate::threads::Signal;
+use crate::watchdog;
 
 /// The random share that is added to a delay, so that threads that failed together retry apart.
 const JITTER: f64 = 0.1;

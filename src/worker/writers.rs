@@ -12,8 +12,8 @@ use super::Worker;
 use super::pace::Pace;
 use crate::postgres::{Applied, Attempt, FailedAttempt, PositionStep, WriteBatch};
 use crate::replica::{Event, Rules};
-use crate::telemetry::watchdog::{self, BEAT_INTERVAL};
 use crate::threads::{self, lock};
+use crate::watchdog::{self, BEAT_INTERVAL};
 
 /// About how long it takes to fetch and decode a few records.
 const FETCH_TIME: Duration = Duration::from_millis(2);

@@ -119,7 +119,10 @@ fn resident_kib(worker: &Worker) -> i64 {
 }
 
 mod slow {
+    use std::net::TcpListener;
+
     use super::*;
+    use crate::support::worker::migrated;
 
     const TO_THE_CAP: [i64; 8] = [1, 2, 4, 8, 16, 32, 60, 60];
 
@@ -133,5 +136,20 @@ mod slow {
     #[ignore = "needs Kafka: run scripts/test --all"]
     fn with_kafka_down_the_backoff_levels_off_at_a_minute() {
         check_kafka_down(&TO_THE_CAP);
+    }
+
+    /// With these timeouts a thread counts as hung after 90 s, and trying every broker takes longer.
+    #[test]
+    #[ignore = "slow: run scripts/test --all"]
+    fn trying_a_hundred_silent_brokers_in_turn_is_not_taken_for_a_hang() {
+        let silent = [(); 100].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let brokers = silent.each_ref().map(|it| it.local_addr().unwrap().to_string());
+        let app = migrated().0.set("kafka-brokers", brokers.join(",")).set("kafka-timeout", 1);
+        let worker = app.set("kafka-session-timeout", 3).set("database-timeout", 3).spawn();
+        let failure = wait::within(2 * wait::DEADLINE, || {
+            assert_eq!(worker.get("/healthz"), (200, "{\"status\":\"ok\"}\n".to_owned()));
+            worker.logged("failed").into_iter().find(|line| line["dependency"] == "kafka")
+        });
+        assert!(failure.unwrap()["error"].as_str().unwrap().contains(&brokers[99]));
     }
 }

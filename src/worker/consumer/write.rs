@@ -8,7 +8,7 @@ use slog::warn;
 use super::{Consumer, Halt, is_due};
 use crate::postgres::{Attempt, Blockage, Error, FailedAttempt, Policy, PositionStep, Setback};
 use crate::record::{EpochOffset, Source};
-use crate::telemetry::watchdog;
+use crate::watchdog;
 use crate::worker::backoff::Failure;
 use crate::worker::batcher::FetchedBatch;
 use crate::worker::outcomes;
