@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
-use crate::ops::{BINARY, command, read, stdout_of};
+use crate::ops::{BINARY, CHECKOUT, command, read, stdout_of};
 use crate::support::daemon::Scratch;
 
 const NAME: &str = "wallet-identity-sync";
@@ -17,14 +18,20 @@ struct Machine {
     scratch: Scratch,
 }
 
+/// Packs a binary with the script and the units of a checkout, and returns the package's path.
+pub fn package(checkout: &Path, binary: &Path, into: &Scratch) -> PathBuf {
+    let mut package = command(checkout.join("scripts/package").to_str().unwrap());
+    // A debug binary is large, and slow to compress well.
+    package.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
+    stdout_of(package.arg(binary).arg(into.path())).trim().into()
+}
+
 impl Machine {
     fn with_the_package() -> Machine {
-        let scratch = Scratch::create();
-        let mut package = command("scripts/package");
-        // A debug binary is large, and slow to compress well.
-        package.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
-        let deb = stdout_of(package.arg(BINARY).arg(scratch.path()));
-        let machine = Machine { deb: deb.trim().into(), scratch };
+        static BUILT: LazyLock<Scratch> = LazyLock::new(Scratch::create);
+        static DEB: LazyLock<PathBuf> =
+            LazyLock::new(|| package(CHECKOUT.as_ref(), BINARY.as_ref(), &BUILT));
+        let machine = Machine { deb: DEB.display().to_string(), scratch: Scratch::create() };
         fs::create_dir_all(machine.path("var/lib/dpkg/updates")).unwrap();
         machine.dpkg(&["--install", &machine.deb]);
         machine

@@ -1,7 +1,5 @@
 //! A first start over full topics names every agent, in whichever order the two are read.
 
-use std::time::Instant;
-
 use crate::support::events::{Event, Id, company, user};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::model::{CompanyNames, Model};
@@ -10,41 +8,42 @@ use crate::support::world::World;
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn a_hundred_thousand_users_and_two_thousand_companies_drain_with_every_agent_named() {
-    check_first_load(Version::V3);
+fn fifteen_thousand_users_drain_with_every_agent_named() {
+    check_first_load(Version::V3, 15_000);
 }
 
 mod slow {
-    #[test]
-    #[ignore = "needs Kafka: run scripts/test --all"]
-    fn a_hundred_thousand_users_drain_on_kafka_4() {
-        super::check_first_load(super::Version::V4);
+    on_both_brokers! {
+        a_hundred_thousand_users_drain_with_every_agent_named,
+    }
+
+    fn a_hundred_thousand_users_drain_with_every_agent_named(version: super::Version) {
+        super::check_first_load(version, 100_000);
     }
 }
 
-fn check_first_load(version: Version) {
+/// Four in five users are agents, forty to an agency.
+fn check_first_load(version: Version, users: usize) {
     let mut rng = fastrand::Rng::with_seed(7);
-    let agencies: Vec<Id> = (0..2_000).map(|_| rng.u128(1..)).collect();
+    let agencies: Vec<Id> = (0..users / 50).map(|_| rng.u128(1..)).collect();
     let mut events: Vec<Event> =
         agencies.iter().map(|&id| company(id, 1, &format!("Агентство {id}"))).collect();
-    events.extend((0..100_000).map(|number| {
+    events.extend((0..users).map(|number| {
         let agency = rng.choice(&agencies).copied().filter(|_| number % 5 != 0);
         user(rng.u128(1..), 1).named(&format!("Образцов Пётр {number}")).agency(agency)
     }));
     let world = World::on(Kafka::shared(version), Postgres::shared(), 4);
     world.publish(&events);
 
-    let start = Instant::now();
     let worker = world.app.spawn();
     world.await_drained();
-    println!("{} events in {:.1?}", events.len(), start.elapsed());
 
     let rows = world.db.rows();
-    assert_eq!(rows.iter().filter(|row| row.company_name.is_some()).count(), 80_000);
+    assert_eq!(rows.iter().filter(|row| row.company_name.is_some()).count(), users / 5 * 4);
     let expected = Model::rows_after(CompanyNames::Remember, &events);
     assert_eq!(rows.len(), expected.len());
     rows.iter().zip(&expected).for_each(|(row, expected)| assert_eq!(row, expected));
-    worker.await_metric(r#"upserted_total{source="user"}"#, 100_000);
+    worker.await_metric(r#"upserted_total{source="user"}"#, users);
 }
 
 /// The unlucky order is forced: the company is in the database before its agent is read.

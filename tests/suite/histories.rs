@@ -12,17 +12,21 @@ use crate::support::worker::migrated;
 
 #[test]
 fn any_history_in_any_batches_matches_the_model_with_siblings() {
-    check(CompanyNames::Siblings, 0..25);
+    check(CompanyNames::Siblings, 0..12);
 }
 
 #[test]
 fn any_history_in_any_batches_matches_the_model_with_remember() {
-    check(CompanyNames::Remember, 100..125);
+    check(CompanyNames::Remember, 100..112);
 }
 
 #[test]
 fn so_does_one_with_damaged_rows_forgotten_names_and_changes_of_mode() {
-    check_with(CompanyNames::Siblings, 200..220, |rng, model, db| {
+    check_with_damage(200..212);
+}
+
+fn check_with_damage(seeds: Range<u64>) {
+    check_with(CompanyNames::Siblings, seeds, |rng, model, db| {
         model.mode = rng.choice([CompanyNames::Siblings, CompanyNames::Remember]).unwrap();
         for _ in 0..2 {
             let (agent, version) = (rng.u128(1..=8), rng.choice([1, 20, 99]).unwrap());
@@ -88,9 +92,10 @@ mod slow {
 
     #[test]
     #[ignore = "slow: run scripts/test --all"]
-    fn two_hundred_more_histories_match_the_model() {
+    fn two_hundred_and_fifty_more_histories_match_the_model() {
         check(CompanyNames::Siblings, 1000..1100);
         check(CompanyNames::Remember, 1500..1600);
+        check_with_damage(2000..2050);
     }
 }
 

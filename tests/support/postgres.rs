@@ -40,7 +40,13 @@ pub struct Postgres {
 impl Postgres {
     /// For tests that leave the server itself alone.
     pub fn shared() -> &'static Postgres {
-        static SHARED: LazyLock<Postgres> = LazyLock::new(Postgres::started);
+        static SHARED: LazyLock<Postgres> = LazyLock::new(|| {
+            let mut postgres = Postgres::stopped();
+            // Autovacuum visits every database once in each nap, and the tests leave hundreds.
+            postgres.configure("autovacuum_naptime = 1h");
+            postgres.start();
+            postgres
+        });
         &SHARED
     }
 

@@ -11,9 +11,10 @@ mod slow {
     use std::path::PathBuf;
 
     use super::guest::documented;
-    use super::site::{self, Site};
+    use super::site::Site;
     use super::{admin, nightly, service};
     use crate::faults::security_page;
+    use crate::ops::package::package;
     use crate::ops::{BINARY, CHECKOUT, command, stdout_of};
     use crate::released::release::Release;
     use crate::released::stored::create_released_role;
@@ -40,7 +41,7 @@ mod slow {
     #[ignore = "boots a VM: run scripts/test --all booted"]
     fn an_upgrade_from_the_latest_release_and_a_rollback_under_traffic_lose_nothing() {
         let (packages, release) = (Scratch::create(), Release::LATEST);
-        let released = site::package(release.source().path(), &release.binary(), &packages);
+        let released = package(release.source().path(), &release.binary(), &packages);
         let site = Site::install(&released, create_released_role);
         site.step("start the release", Site::check_and_start);
         let (guest, scene) = (&site.guest, &site.scene);
@@ -93,6 +94,6 @@ mod slow {
     }
 
     fn this_package(into: &Scratch) -> PathBuf {
-        site::package(CHECKOUT.as_ref(), BINARY.as_ref(), into)
+        package(CHECKOUT.as_ref(), BINARY.as_ref(), into)
     }
 }

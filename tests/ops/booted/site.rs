@@ -1,14 +1,12 @@
 //! A VM on which the runbook's "Install" has been followed, and the servers that it uses.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::guest::{Guest, documented};
 use crate::faults::scene::{PARTITIONS, Scene};
-use crate::ops::{command, stdout_of};
-use crate::support::daemon::Scratch;
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
 use crate::support::world::World;
@@ -118,12 +116,4 @@ impl Drop for Site {
             eprintln!("--- journal\n{}", journal.stdout);
         }
     }
-}
-
-/// Packs a binary with the script and the units of a checkout.
-pub fn package(checkout: &Path, binary: &Path, into: &Scratch) -> PathBuf {
-    let mut package = command(checkout.join("scripts/package").to_str().unwrap());
-    // A debug binary is large, and slow to compress well.
-    package.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
-    stdout_of(package.arg(binary).arg(into.path())).trim().into()
 }
