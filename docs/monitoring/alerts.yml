@@ -42,7 +42,6 @@ groups:
           summary: The instances differ in their settings or their release
           runbook_url: runbook.md#walletsyncinstancesdisagree
 
-      # increase() cannot see what a new instance counted before its first scrape; the second half can.
       - alert: WalletSyncUnappliedKeys
         expr: max by (source) (wallet_identity_sync_unapplied_keys) > 0
         for: 5m
@@ -52,6 +51,7 @@ groups:
           summary: "{{ $value }} {{ $labels.source }} keys have a record that was not applied, which may be a purge"
           runbook_url: runbook.md#walletsyncunappliedkeys
 
+      # increase() cannot see what a new instance counted before its first scrape; the second half can.
       - alert: WalletSyncDeadLetters
         expr: |
           increase(wallet_identity_sync_dlq_total[15m]) > 0
@@ -180,7 +180,7 @@ groups:
           summary: Agents lack a company name that is known; WALLET_SYNC_COMPANY_NAMES=remember cures it
           runbook_url: runbook.md#walletsyncnameswithheld
 
-      # The last three read what wallet-identity-sync-verify.timer leaves for node_exporter.
+      # The remaining rules read what wallet-identity-sync-verify.timer leaves for node_exporter.
       - alert: WalletSyncDrift
         expr: wallet_identity_sync_verify_drift_rows > 0
         labels:

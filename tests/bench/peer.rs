@@ -1,7 +1,7 @@
 //! The peer: Kafka Connect with Debezium's JDBC sink, reading the same topic of users.
 //!
 //! It does less than the worker. It has no inbox, no version guard and no agency names, so it
-//! keeps two indexes where the worker keeps five, and a view joins the parts of a name.
+//! keeps two indexes where the worker keeps four, and a view joins the parts of a name.
 
 use std::process::Command;
 use std::thread::sleep;

@@ -10,11 +10,10 @@ use crate::inputs::PARTITIONS;
 use crate::live;
 use crate::load::{Fetcher, Replica};
 use crate::results::{RenameCost, Sample};
+use crate::support::postgres::WRITERS_LOCK;
 use crate::support::wait;
 use crate::workload::{LARGE_AGENCY, agency_name};
 
-/// What every batch of users does first. The key is "walletid" in ASCII, in every release.
-const AWAIT_WRITERS_TURN: &str = "SELECT pg_advisory_xact_lock_shared(x'77616c6c65746964'::bigint)";
 const PROBE_INTERVAL: Duration = Duration::from_millis(2);
 
 const VERSION: i64 = 2;
@@ -49,7 +48,10 @@ pub fn measure(replica: &Replica, images: PageImages) -> Sample {
         assert!(Instant::now() < deadline, "the rename was not applied");
         sleep(PROBE_INTERVAL);
         let asked = Instant::now();
-        client.batch_execute(AWAIT_WRITERS_TURN).unwrap();
+        // Every batch of users does this first.
+        client
+            .batch_execute(&format!("SELECT pg_advisory_xact_lock_shared({WRITERS_LOCK})"))
+            .unwrap();
         stall = stall.max(asked.elapsed());
     }
     let sample = meter.stop(Some(worker.pid()), 0);

@@ -6,6 +6,7 @@ use crate::faults::instances::await_shared_by;
 use crate::faults::scene::{Scene, await_retry};
 use crate::support::events::{Event, Id, company, guid, user};
 use crate::support::model::CompanyNames;
+use crate::support::postgres::WRITERS_LOCK;
 use crate::support::proxy::Fault;
 use crate::support::wait;
 
@@ -41,7 +42,7 @@ fn others_go_on_when_an_instance_freezes_in_the_middle_of_a_copy() {
     let _worker = scene.settled(&scene.app);
     let url = scene.db.url.replace("postgres@", &format!("{}@", scene.role));
     let mut frozen = postgres::Client::connect(&url, postgres::NoTls).unwrap();
-    let lock = format!("BEGIN; SELECT pg_advisory_xact_lock_shared({})", 0x7761_6c6c_6574_6964_i64);
+    let lock = format!("BEGIN; SELECT pg_advisory_xact_lock_shared({WRITERS_LOCK})");
     frozen.batch_execute(&lock).unwrap();
     let copy = frozen.copy_in("COPY wallet.identity_sync_inbox (key) FROM STDIN").unwrap();
     scene.publish_round();

@@ -7,7 +7,7 @@ use crate::faults::instances::await_shared_by;
 use crate::faults::scene::{PARTITIONS, Scene};
 use crate::support::events::{Source, user, users};
 use crate::support::kafka::{Kafka, Transaction, Version};
-use crate::support::postgres::Postgres;
+use crate::support::postgres::{Postgres, WRITERS_LOCK};
 use crate::support::wait;
 use crate::support::world::World;
 
@@ -135,9 +135,11 @@ fn stamps_go_on_under_every_lock_that_stops_the_writers() {
     let world = World::new(Version::V3);
     let _worker = world.spawn_caught_up(&world.app);
     let mut holder = world.db.connect();
-    let locks = "BEGIN; SELECT pg_advisory_xact_lock(x'77616c6c65746964'::bigint);
-                 LOCK wallet.user_display_replicas; SELECT FROM wallet.identity_sync_positions FOR UPDATE";
-    holder.batch_execute(locks).unwrap();
+    let locks = format!(
+        "BEGIN; SELECT pg_advisory_xact_lock({WRITERS_LOCK});
+         LOCK wallet.user_display_replicas; SELECT FROM wallet.identity_sync_positions FOR UPDATE"
+    );
+    holder.batch_execute(&locks).unwrap();
     await_fresh(&world.db, Source::User);
 }
 

@@ -4,7 +4,7 @@ use std::thread;
 
 use super::wallet::{REPLICA, SURNAME, Wallet, assert_mentions};
 use crate::support::events::{record_file, user};
-use crate::support::postgres::Database;
+use crate::support::postgres::{Database, WRITERS_LOCK};
 use crate::support::process::Finished;
 use crate::support::wait;
 use crate::support::worker::{App, migrated};
@@ -139,9 +139,7 @@ fn an_exhausted_pool_is_not_taken_for_a_server_that_is_down() {
 
 fn hold_writers_lock(db: &Database) -> postgres::Client {
     let mut holder = db.connect();
-    holder
-        .batch_execute(&format!("SELECT pg_advisory_lock({})", 0x7761_6c6c_6574_6964_i64))
-        .unwrap();
+    holder.batch_execute(&format!("SELECT pg_advisory_lock({WRITERS_LOCK})")).unwrap();
     holder
 }
 

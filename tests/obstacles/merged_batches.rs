@@ -4,12 +4,12 @@ use super::wallet::{
     LONG_TIMEOUT, REPLICA, SURNAME, Wallet, assert_errors_only_in, forbid_surname, lock_row,
 };
 use crate::support::events::{Event, Id, Source, guid, user};
+use crate::support::postgres::WRITERS_LOCK;
 use crate::support::wait;
 use crate::support::worker::Worker;
 
 const PARTITIONS: usize = 7;
 const OBSTRUCTED: usize = 4;
-const WRITERS_LOCK: i64 = 0x7761_6c6c_6574_6964;
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]

@@ -1,4 +1,4 @@
-//! An instance that gets no reply from PostgreSQL leaves the group, so that a peer can try.
+//! An instance that can write nothing to PostgreSQL leaves the group, so that a peer can try.
 
 use super::wallet::{SURNAME, Wallet, forbid_surname};
 use crate::faults::instances::await_shared_by;
@@ -75,7 +75,7 @@ fn a_lone_instance_stays_out_until_it_can_write_and_its_lag_goes_on_growing() {
 /// There is no other traffic here, so that the backoff is a silence of over two timeouts.
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn an_instance_that_is_idle_or_gets_errors_for_replies_stays_in_the_group() {
+fn an_instance_that_is_idle_or_has_a_row_rejected_stays_in_the_group() {
     let wallet = Wallet::new(2, 3);
     wallet.db.execute(&forbid_surname());
     let worker = wallet.start();

@@ -110,8 +110,6 @@ fn only_the_locks_that_the_page_names_delay_a_user_or_a_rename() {
         (format!("ALTER TABLE {table} ADD note text"), true),
         (format!("LOCK {table}"), true),
     ];
-    let waiters = "SELECT count(*) FROM pg_stat_activity
-                   WHERE datname = current_database() AND wait_event_type = 'Lock'";
     for (version, (statement, delays)) in (2..).zip(statements) {
         for event in [user(1, version).agency(7), company(7, version, &format!("v{version}"))] {
             let mut wallet = database.connect();
@@ -119,7 +117,7 @@ fn only_the_locks_that_the_page_names_delay_a_user_or_a_rename() {
             std::thread::scope(|scope| {
                 let writer = scope.spawn(|| app.apply(&[event]));
                 wait::until("the writer to wait or finish", || {
-                    writer.is_finished() || database.value::<i64>(waiters) > 0
+                    writer.is_finished() || !database.lock_waiters().is_empty()
                 });
                 assert_eq!(!writer.is_finished(), delays, "{statement}");
                 drop(wallet);

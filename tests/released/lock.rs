@@ -3,11 +3,9 @@
 use std::thread;
 
 use crate::support::events::{company, user};
+use crate::support::postgres::WRITERS_LOCK;
 use crate::support::wait;
 use crate::support::worker::migrated;
-
-/// The release takes it shared to write users, and exclusive to rename a company.
-const KEY: i64 = 0x7761_6c6c_6574_6964;
 
 #[test]
 fn a_writer_waits_for_the_lock_that_the_release_holds() {
@@ -16,7 +14,7 @@ fn a_writer_waits_for_the_lock_that_the_release_holds() {
     let waiting = format!(
         "SELECT count(*) FROM pg_locks JOIN pg_database ON pg_database.oid = database
          WHERE datname = current_database() AND locktype = 'advisory' AND NOT granted
-           AND (classid::bigint << 32) + objid::bigint = {KEY}"
+           AND (classid::bigint << 32) + objid::bigint = {WRITERS_LOCK}"
     );
     for (held, event) in [
         ("pg_advisory_lock", user(2, 1).agency(7)),
@@ -24,7 +22,7 @@ fn a_writer_waits_for_the_lock_that_the_release_holds() {
         ("pg_advisory_lock_shared", company(7, 2, "Юг")),
     ] {
         let mut release = database.connect();
-        release.batch_execute(&format!("SELECT {held}({KEY})")).unwrap();
+        release.batch_execute(&format!("SELECT {held}({WRITERS_LOCK})")).unwrap();
         thread::scope(|scope| {
             let writer = scope.spawn(|| app.set("database-timeout", 360).apply(&[event]));
             wait::until("the writer to wait for the lock", || {

@@ -9,23 +9,22 @@ use postgres::Client;
 use super::migrations::relations;
 use crate::support::events::{guid, user};
 use crate::support::pgbouncer::PgBouncer;
-use crate::support::postgres::{Database, Postgres};
+use crate::support::postgres::{Database, Postgres, WRITERS_LOCK};
 use crate::support::worker::{App, migrated};
 use crate::support::{process, wait};
 
 const TABLE: &str = "wallet.user_display_replicas";
 const RELEASED: &str = include_str!("../released/data/database.sql");
-const WRITERS_LOCK: i64 = 0x7761_6c6c_6574_6964;
 
 #[test]
 fn the_wallet_writes_while_a_build_waits_for_its_open_transaction() {
-    let db = filled(Postgres::shared(), 0);
+    let db = filled(Index::Missing);
     gives_way(&db, &touch(1), &touch(2), "building ix_user_display_replicas_company");
 }
 
 #[test]
 fn the_wallet_writes_while_the_first_migration_waits_for_its_open_transaction() {
-    let db = filled(Postgres::shared(), 2);
+    let db = filled(Index::Built);
     gives_way(&db, &touch(1), &touch(2), "applying 0001");
 }
 
@@ -55,8 +54,8 @@ fn remembering_names_needs_no_writers_lock_and_keeps_what_a_worker_has_just_stor
 
 #[test]
 fn it_gives_up_with_the_blockers_pid_and_the_next_run_finishes() {
-    for indexes in [0, 1] {
-        let db = filled(Postgres::shared(), indexes);
+    for index in [Index::Missing, Index::Built] {
+        let db = filled(index);
         let (mut wallet, pid) = open_transaction(&db, &touch(1));
         let failed = App::on(&db).set("database-timeout", 2).exec(&["migrate"]);
         assert_eq!(failed.code, Some(1));
@@ -70,7 +69,7 @@ fn it_gives_up_with_the_blockers_pid_and_the_next_run_finishes() {
 
 #[test]
 fn the_build_of_a_killed_migrate_is_awaited_and_kept() {
-    let db = filled(Postgres::shared(), 0);
+    let db = filled(Index::Missing);
     let (mut wallet, _) = open_transaction(&db, &touch(1));
     let mut killed = start_migrate(&db);
     let builder = await_waiting_session(&db);
@@ -91,7 +90,7 @@ fn migrates_started_together_do_each_step_once_also_behind_pgbouncer() {
     let postgres = Postgres::shared();
     let pgbouncer = PgBouncer::before(postgres);
     for port in [postgres.port, pgbouncer.port] {
-        let db = filled(postgres, 0);
+        let db = filled(Index::Missing);
         let url = db.url.replace(&format!(":{}/", postgres.port), &format!(":{port}/"));
         let app = App::new().set("database-url", url);
         let stdout: String = thread::scope(|scope| {
@@ -125,7 +124,7 @@ fn autovacuum_is_made_to_yield() {
 
 #[test]
 fn a_partitioned_table_is_indexed_with_a_notice() {
-    let db = filled(Postgres::shared(), 0);
+    let db = filled(Index::Missing);
     db.execute(&format!(
         "ALTER TABLE {TABLE} RENAME TO part;
          CREATE TABLE {TABLE} (LIKE wallet.part INCLUDING ALL) PARTITION BY HASH (user_id);
@@ -151,16 +150,23 @@ fn gives_way(db: &Database, held: &str, write: &str, step: &str) {
     assert_eq!(relations(db), relations(&migrated().1));
 }
 
-/// The table as the wallet made and filled it, with the spec's index if `indexes` is 1.
-fn filled(postgres: &Postgres, indexes: usize) -> Database {
-    let db = postgres.database();
+/// The spec's index on `company_id`.
+#[derive(PartialEq)]
+enum Index {
+    Missing,
+    Built,
+}
+
+/// The table as the wallet made and filled it.
+fn filled(index: Index) -> Database {
+    let db = Postgres::shared().database();
     let statements = include_str!("../../sql/0001_replica.sql").split_inclusive(';');
     db.execute(&format!(
         "CREATE SCHEMA wallet; {}
          INSERT INTO {TABLE}
          SELECT lpad(to_hex(id), 32, '0')::uuid, 'Ли', '{}', 'Север', 1, 1, now(), now()
          FROM generate_series(1, 5000) id",
-        statements.take(1 + indexes).collect::<String>(),
+        statements.take(1 + usize::from(index == Index::Built)).collect::<String>(),
         guid(7),
     ));
     db
@@ -184,9 +190,8 @@ fn start_migrate(db: &Database) -> Child {
 }
 
 fn await_waiting_session(db: &Database) -> String {
-    let waiting = "SELECT format('pid %s ', pid) FROM pg_stat_activity
-                   WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    wait::for_some("migrate to wait for a lock", || db.column(waiting).pop())
+    let pid = wait::for_some("migrate to wait for a lock", || db.lock_waiters().pop());
+    format!("pid {pid} ")
 }
 
 /// `migrate` gives up in the end, which bounds this.

@@ -18,6 +18,9 @@ use super::daemon::{AtExit, free_port, signal};
 use super::events::Id;
 use super::{process, wait};
 
+/// The key of the advisory lock that every release takes before it writes: "walletid" in ASCII.
+pub const WRITERS_LOCK: i64 = 0x7761_6c6c_6574_6964;
+
 /// PostgreSQL refuses to run as root, so root runs it as `nobody`.
 const NOBODY: u32 = 65534;
 
@@ -293,6 +296,14 @@ impl Database {
         let dump = process::finish(dump.args(["--encoding=UTF8", &self.url]), b"").succeeded();
         // Newer versions put a random key on `\restrict` lines around the dump.
         dump.stdout.split_inclusive('\n').filter(|line| !line.contains("restrict ")).collect()
+    }
+
+    /// The pids of the sessions that wait for a lock.
+    pub fn lock_waiters(&self) -> Vec<i32> {
+        self.column(
+            "SELECT pid FROM pg_stat_activity
+             WHERE datname = current_database() AND wait_event_type = 'Lock'",
+        )
     }
 
     pub fn row_count(&self) -> i64 {

@@ -1,6 +1,6 @@
 //! The operator's tools, run against real servers beside a real worker.
 
-pub mod apply;
+mod apply;
 mod as_of;
 mod check;
 mod closed_loop;
@@ -10,7 +10,7 @@ mod dead_letters;
 mod dumps;
 mod erasures;
 mod explain;
-pub mod import;
+mod import;
 mod live_traffic;
 mod notes;
 mod output;
@@ -20,7 +20,7 @@ mod report;
 mod resync;
 mod status;
 mod transactions;
-pub mod verify;
+mod verify;
 
 use std::sync::LazyLock;
 

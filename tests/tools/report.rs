@@ -42,9 +42,7 @@ fn versions_that_arrive_between_reading_the_topics_and_the_rows_are_compared() {
     let mut command =
         world.app.set("database-timeout", 600).command(&["verify", "--json", "--strict"]);
     let verify = process::spawn(command.stdout(Stdio::piped()));
-    let is_waiting = "SELECT count(*) > 0 FROM pg_stat_activity
-        WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    wait::until("verify to reach the rows", || world.db.value(is_waiting));
+    wait::until("verify to reach the rows", || !world.db.lock_waiters().is_empty());
 
     // The lock holder stands in for the worker, which could not write meanwhile.
     world.publish(&[user(3, 7), company(7, 7, "Юг")]);

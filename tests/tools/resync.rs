@@ -27,15 +27,13 @@ pub fn resync_blocked_by(world: &World, statement: &str) -> (Client, Child) {
     blocker.batch_execute(&format!("BEGIN; {statement}")).unwrap();
     let patient = world.app.set("batch-size", 50).set("database-timeout", 600);
     let resync = process::spawn(patient.command(&["resync"]).stdout(Stdio::null()));
-    let is_waiting = "SELECT count(*) > 0 FROM pg_stat_activity
-        WHERE datname = current_database() AND wait_event_type = 'Lock'";
-    wait::until("resync to wait for the row", || world.db.value(is_waiting));
+    wait::until("resync to wait for the row", || !world.db.lock_waiters().is_empty());
     (blocker, resync)
 }
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn it_repairs_past_the_inbox_and_at_equal_versions_and_leaves_positions_alone() {
+fn it_repairs_rows_that_no_redelivery_would_mend_and_leaves_positions_alone() {
     let world = damaged();
     world.publish(&[user(4, 1)]);
     let positions = dump(&world, "wallet.identity_sync_positions");
