@@ -122,7 +122,7 @@ mod slow {
     use std::net::TcpListener;
 
     use super::*;
-    use crate::support::worker::migrated;
+    use crate::support::worker::{App, migrated};
 
     const TO_THE_CAP: [i64; 8] = [1, 2, 4, 8, 16, 32, 60, 60];
 
@@ -138,18 +138,32 @@ mod slow {
         check_kafka_down(&TO_THE_CAP);
     }
 
-    /// With these timeouts a thread counts as hung after 90 s, and trying every broker takes longer.
     #[test]
     #[ignore = "slow: run scripts/test --all"]
     fn trying_a_hundred_silent_brokers_in_turn_is_not_taken_for_a_hang() {
-        let silent = [(); 100].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let brokers = silent.each_ref().map(|it| it.local_addr().unwrap().to_string());
-        let app = migrated().0.set("kafka-brokers", brokers.join(",")).set("kafka-timeout", 1);
+        check_silent_servers(100, "kafka", |app, brokers| app.set("kafka-brokers", brokers));
+    }
+
+    #[test]
+    #[ignore = "needs Kafka: run scripts/test --all"]
+    fn trying_twenty_silent_database_hosts_in_turn_is_not_taken_for_a_hang() {
+        check_silent_servers(20, "postgres", |app, hosts| {
+            app.set("kafka-brokers", Kafka::shared(Version::V3).brokers())
+                .set("database-url", format!("postgres://wallet@{hosts}/wallet"))
+        });
+    }
+
+    /// With these timeouts a thread counts as hung after 90 s, and trying every server takes longer.
+    fn check_silent_servers(count: usize, dependency: &str, aim: fn(&App, String) -> App) {
+        let silent = Vec::from_iter((0..count).map(|_| TcpListener::bind("127.0.0.1:0").unwrap()));
+        let addresses =
+            Vec::from_iter(silent.iter().map(|it| it.local_addr().unwrap().to_string()));
+        let app = aim(&migrated().0, addresses.join(",")).set("kafka-timeout", 1);
         let worker = app.set("kafka-session-timeout", 3).set("database-timeout", 3).spawn();
         let failure = wait::within(2 * wait::DEADLINE, || {
             assert_eq!(worker.get("/healthz"), (200, "{\"status\":\"ok\"}\n".to_owned()));
-            worker.logged("failed").into_iter().find(|line| line["dependency"] == "kafka")
+            worker.logged("failed").into_iter().find(|line| line["dependency"] == dependency)
         });
-        assert!(failure.unwrap()["error"].as_str().unwrap().contains(&brokers[99]));
+        assert!(failure.unwrap()["error"].as_str().unwrap().contains(&addresses[count - 1]));
     }
 }

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use r2d2::{ManageConnection, NopErrorHandler, Pool};
+use r2d2::{ManageConnection, NopErrorHandler, Pool, PooledConnection};
 
 use super::connector::{Connector, ServerConnection};
 use super::session::Session;
 use super::timeout_proxy::ProxyState;
 use crate::postgres::error::Error;
+use crate::watchdog::{self, BEAT_INTERVAL};
 
 /// How much longer we wait than the server does. Its own timeout gives a better error than a cut
 /// connection.
@@ -41,10 +42,7 @@ impl SessionPool {
         timeout: Duration,
         work: impl FnOnce(&mut Session) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut slot = self.0.get().map_err(|error| match self.0.state().connections {
-            all if all == self.0.max_size() => Error::Busy(all),
-            _ => Error::Connect(error.to_string()),
-        })?;
+        let mut slot = self.check_out()?;
         let connection = match std::mem::replace(&mut *slot, Slot::Spent) {
             Slot::Open(connection) => connection,
             Slot::Failed { cause, .. } => return Err(Error::Connect(cause)),
@@ -62,6 +60,21 @@ impl SessionPool {
             *slot = Slot::Open(Box::new(connection));
         }
         result
+    }
+
+    /// Waits in steps, because trying a long list of hosts takes more time than the watchdog allows.
+    fn check_out(&self) -> Result<PooledConnection<Manager>, Error> {
+        let deadline = Instant::now() + self.0.connection_timeout();
+        loop {
+            watchdog::beat();
+            let left = deadline.saturating_duration_since(Instant::now());
+            match (self.0.get_timeout(left.min(BEAT_INTERVAL)), self.0.max_size()) {
+                (Ok(slot), _) => return Ok(slot),
+                (Err(_), _) if left > BEAT_INTERVAL => {}
+                (Err(_), all) if self.0.state().connections == all => return Err(Error::Busy(all)),
+                (Err(error), _) => return Err(Error::Connect(error.to_string())),
+            }
+        }
     }
 }
 
