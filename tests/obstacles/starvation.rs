@@ -6,7 +6,7 @@ use std::thread;
 use super::wallet::{LONG_TIMEOUT, REPLICA, Wallet, assert_errors_only_in, lock_row};
 use crate::support::events::{Event, Id, company, guid, user};
 use crate::support::model::{CompanyNames, Model};
-use crate::support::postgres::{Database, Row};
+use crate::support::postgres::Database;
 use crate::support::wait;
 use crate::support::worker::migrated;
 
@@ -89,7 +89,7 @@ fn a_backlog_of_renames_rewrites_the_companys_rows_once() {
     let (app, db) = migrated();
     let (agents, mut model) = (agents(5000), Model::new(CompanyNames::Siblings));
     app.apply(&agents);
-    // The model does rewrite every agent for each rename, so it gets one to stand for them all.
+    // The model rewrites every agent for each rename, which is slow. One gives the same outcomes.
     model.apply(&agents[0]);
     db.execute(&format!(
         "CREATE SEQUENCE rewrites;
@@ -105,9 +105,8 @@ fn a_backlog_of_renames_rewrites_the_companys_rows_once() {
 
     let outcomes: Vec<_> = renames.iter().map(|event| model.apply(event)).collect();
     assert_eq!(app.apply(&renames), outcomes);
-    let renamed = model.rows().remove(0);
-    let company_of = |row: &Row| (row.company_name.clone(), row.company_version);
-    assert_eq!(Vec::from_iter(db.rows().iter().map(company_of)), vec![company_of(&renamed); 5000]);
+    let with_last_rename = [agents, vec![company(7, 1000, "Север 1000")]].concat();
+    assert_eq!(db.rows(), Model::rows_after(CompanyNames::Siblings, &with_last_rename));
     assert_eq!(db.value::<i64>("SELECT count(*) FROM wallet.identity_sync_inbox"), 5000 + 1003);
 }
 
