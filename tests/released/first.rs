@@ -49,6 +49,8 @@ fn the_released_migrations_are_unedited() {
         ("0001_replica", "4c894903b90e6a2677e09b44749b52d1f9bad762bba040ab3209e0b3419ba03c"),
         ("0002_positions", "426d2a9f462cb65859e0fbc93fd6f44db92911b3fb9657db743dd3529c74c21f"),
         ("0003_proof", "ec8f5f7671f7655d2e14d1a0eb529ef42c9094131f90e635811aae874dd2eea2"),
+        ("0004_repairs", "3a31832ce1ef372dcce1b1d122a7f208b1db36cd8ef753ce5dc8ec1a2f2d32df"),
+        ("0005_freshness", "8e205949039f3cd92d7d2ce5361860552d7ec5209c3ac39d5e479ce7717bd12b"),
     ];
     for (name, expected) in released {
         let sql = std::fs::read(format!("{}/sql/{name}.sql", env!("CARGO_MANIFEST_DIR"))).unwrap();

@@ -63,6 +63,7 @@ fn pinned(release: Release) -> Names {
     let files = [
         (Release::First, include_str!("data/interface.txt")),
         (Release::Second, include_str!("data/7e46b4e/interface.txt")),
+        (Release::Third, include_str!("data/30f05b4/interface.txt")),
     ];
     let files = files.iter().filter(|(added_by, _)| *added_by <= release);
     let (mut names, mut subject) = (Names::default(), "");

@@ -10,3 +10,4 @@ mod slow;
 pub mod stored;
 mod survey;
 mod survey_repairs;
+mod third;

@@ -13,15 +13,17 @@ use crate::support::process;
 pub enum Release {
     First,
     Second,
+    Third,
 }
 
 impl Release {
-    pub const LATEST: Release = Release::Second;
+    pub const LATEST: Release = Release::Third;
 
     pub fn commit(self) -> &'static str {
         match self {
             Release::First => "cd11622",
             Release::Second => "7e46b4e",
+            Release::Third => "30f05b4",
         }
     }
 

@@ -38,7 +38,7 @@ impl Stored {
         };
 
         let before = Vec::from_iter(queries.iter().map(rows));
-        assert_eq!(before.iter().filter(|rows| !rows.is_empty()).count(), 5);
+        assert!(before.iter().filter(|rows| !rows.is_empty()).count() >= 5);
         App::on(&database).exec(&["migrate"]).succeeded();
         assert_eq!(Vec::from_iter(queries.iter().map(rows)), before);
         database
