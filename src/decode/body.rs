@@ -38,14 +38,14 @@ pub struct Body<'a> {
 impl<'a> Body<'a> {
     pub fn parse(value: &'a [u8], source: Source, buffers: &'a mut Buffers) -> Body<'a> {
         let (id, unused) = (id_field(source).name, &mut buffers.0.iter_mut());
-        let has_id = |object: &Object<'_>| object.get_non_null(id).is_some();
+        let has_id = |object: &Object<'_>| object.named(id).any(|value| !value.is_null());
         let mut body = Body::bare(parse(value, THE_VALUE, unused));
         while body.envelopes.len() < MAX_ENVELOPES
             && let Ok(Some(outer)) = &body.event
-            && !(has_id(outer) && outer.get(NAME.name).is_some())
-            && let Some((field, carried)) = carrier(outer)
+            && !(has_id(outer) && outer.has(NAME.name))
+            && let Some(field) = carrier(outer)
         {
-            let inner = parse_carried(field, carried, unused);
+            let inner = parse_carried(outer, field, unused);
             // An envelope may carry the id of the user who acted, but only around an event with one.
             if has_id(outer) && !matches!(&inner, Ok(Some(inner)) if has_id(inner)) {
                 break;
@@ -61,28 +61,35 @@ impl<'a> Body<'a> {
 }
 
 /// The member that holds the event. An envelope may have both `Data` and a `Message` for people.
-fn carrier<'a>(object: &Object<'a>) -> Option<(Field, Json<'a>)> {
-    let holds_json = |(field, value): &(Field, Json<'_>)| match value.repaired_string("") {
+fn carrier(object: &Object<'_>) -> Option<Field> {
+    let mut present = CARRIERS.into_iter().filter(|field| object.has(field.name)).peekable();
+    let first = *present.peek()?;
+    // Looking inside a carrier copies it, which a lone one is spared.
+    if present.clone().count() == 1 {
+        return Some(first);
+    }
+    let has_json = |field: &Field| object.named(field.name).any(|value| holds_json(*field, value));
+    Some(present.find(has_json).unwrap_or(first))
+}
+
+fn holds_json(field: Field, value: Json<'_>) -> bool {
+    match value.repaired_string("") {
         Some(_) if field.name == BASE64.name => true,
         Some(text) => {
             let text = text.trim_start_matches('\u{feff}').trim_ascii();
             text.starts_with(['{', '"', '\0']) || text == "null"
         }
         None => value.source().starts_with('{'),
-    };
-    let mut present =
-        CARRIERS.into_iter().filter_map(|field| Some((field, object.get(field.name)?)));
-    let mut best = present.next()?;
-    for other in present {
-        if !holds_json(&best) && holds_json(&other) {
-            best = other;
-        }
     }
-    Some(best)
 }
 
-fn parse_carried<'a>(field: Field, carried: Json<'a>, unused: &mut Unused<'a>) -> ParsedObject<'a> {
-    if field.name != BASE64.name || carried.is_null() {
+fn parse_carried<'a>(
+    envelope: &Object<'a>,
+    field: Field,
+    unused: &mut Unused<'a>,
+) -> ParsedObject<'a> {
+    let Some(carried) = envelope.read(field, Ok)? else { return Ok(None) };
+    if field.name != BASE64.name {
         return parse(carried.source().as_bytes(), field.label, unused);
     }
     let decoded = carried.string().and_then(|text| BASE64_STANDARD.decode(&*text).ok());

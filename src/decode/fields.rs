@@ -70,12 +70,15 @@ impl<T: Copy> Fields<T> {
         self.entries.push((name, value));
     }
 
-    /// The value under this name. If the name is repeated, the last one counts, as in .NET.
-    pub fn get(&self, name: Name) -> Option<T> {
-        if self.filter & name.bit() == 0 {
-            return None;
-        }
-        self.entries.iter().rfind(|(other, _)| *other == name).map(|(_, value)| *value)
+    /// The values under this name. There may be several: .NET can write a hidden base property
+    /// beside the derived one.
+    pub fn named(&self, name: Name) -> impl DoubleEndedIterator<Item = T> {
+        let candidates = if self.filter & name.bit() == 0 { &[][..] } else { &self.entries };
+        candidates.iter().filter(move |(other, _)| *other == name).map(|(_, value)| *value)
+    }
+
+    pub fn has(&self, name: Name) -> bool {
+        self.named(name).next().is_some()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Name, T)> {

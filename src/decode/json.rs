@@ -8,7 +8,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::fields::{Fields, Name};
+use super::fields::{Field, Fields, Name};
 use super::{FieldFault, Invalid};
 
 const MAX_DEPTH: usize = 128;
@@ -16,7 +16,7 @@ const MAX_DEPTH: usize = 128;
 pub type Object<'a> = Fields<Json<'a>>;
 
 /// A well-formed JSON value, as text.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Json<'a>(&'a str);
 
 /// A JSON string as bytes, which need not be UTF-8.
@@ -36,12 +36,28 @@ impl<'a> Object<'a> {
         })
     }
 
-    pub fn get_non_null(&self, name: Name) -> Option<Json<'a>> {
-        self.get(name).filter(|value| !value.is_null())
+    /// Reads a field, which is `None` if it is absent or null. Of several members that match it, a
+    /// null yields to a value, and the values must agree.
+    pub fn read<T: PartialEq>(
+        &self,
+        field: Field,
+        mut read: impl FnMut(Json<'a>) -> Result<T, Invalid>,
+    ) -> Result<Option<T>, Invalid> {
+        let mut found = None;
+        for member in self.named(field.name).filter(|member| !member.is_null()) {
+            let value = read(member)?;
+            if found.as_ref().is_some_and(|earlier| *earlier != value) {
+                return Err(field.invalid(FieldFault::Ambiguous));
+            }
+            found = Some(value);
+        }
+        Ok(found)
     }
 }
 
 impl<'a> Json<'a> {
+    pub const NULL: Json<'static> = Json("null");
+
     pub fn parse(text: &'a str) -> Option<Json<'a>> {
         serde_json::from_str(text).ok()
     }
@@ -51,7 +67,7 @@ impl<'a> Json<'a> {
     }
 
     pub fn is_null(self) -> bool {
-        self.0 == "null"
+        self == Json::NULL
     }
 
     pub fn object(self) -> Option<Object<'a>> {
@@ -101,8 +117,12 @@ impl<'a> Json<'a> {
 
     /// What a strongly typed id, `{"Value": id}`, holds. Any other value is returned as it is.
     pub fn unwrapped(self) -> Json<'a> {
-        const VALUE: Name = Name::of(b"Value");
-        self.object().and_then(|wrapper| wrapper.get(VALUE)).unwrap_or(self)
+        const VALUE: Field = Field::new("Value");
+        let wrapper = self.object().filter(|wrapper| wrapper.has(VALUE.name));
+        match wrapper.map(|wrapper| wrapper.read(VALUE, Ok)) {
+            Some(Ok(value)) => value.unwrap_or(Json::NULL),
+            Some(Err(_)) | None => self,
+        }
     }
 
     /// Whether a string at any depth, other than a member's name or an `exempt` member, is not blank.

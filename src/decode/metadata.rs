@@ -136,7 +136,8 @@ fn first<V: Copy, T>(
     if fields.is_empty() {
         return None;
     }
-    names.iter().find_map(|name| read(fields.get(*name)?))
+    // Of several values under one name the last that can be read counts, as in .NET.
+    names.iter().find_map(|name| fields.named(*name).rev().find_map(&mut read))
 }
 
 impl<'a> MetadataValue<'a> {

@@ -113,6 +113,8 @@ pub enum FieldFault {
     UnknownShape,
     #[error("is blank")]
     Blank,
+    #[error("is given twice, with different values")]
+    Ambiguous,
 }
 
 pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded {

@@ -21,7 +21,7 @@ pub enum Alteration {
     Cut { field: &'static str, chars: usize },
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 pub struct FullName<'a> {
     pub last: Cow<'a, str>,
     pub first: Cow<'a, str>,

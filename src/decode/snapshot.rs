@@ -67,18 +67,18 @@ pub fn about(source: Source, event: &Object<'_>) -> About {
     About { key, version: required(event, VERSION, version).ok() }
 }
 
-fn optional<'a, T>(
+fn optional<'a, T: PartialEq>(
     object: &Object<'a>,
     field: Field,
-    read: impl FnOnce(Json<'a>) -> Result<T, FieldFault>,
+    mut read: impl FnMut(Json<'a>) -> Result<T, FieldFault>,
 ) -> Result<Option<T>, Invalid> {
-    object.get_non_null(field.name).map(read).transpose().map_err(|fault| field.invalid(fault))
+    object.read(field, |value| read(value).map_err(|fault| field.invalid(fault)))
 }
 
-fn required<'a, T>(
+fn required<'a, T: PartialEq>(
     object: &Object<'a>,
     field: Field,
-    read: impl FnOnce(Json<'a>) -> Result<T, FieldFault>,
+    read: impl FnMut(Json<'a>) -> Result<T, FieldFault>,
 ) -> Result<T, Invalid> {
     optional(object, field, read)?.ok_or(field.invalid(FieldFault::Missing))
 }
@@ -128,10 +128,13 @@ fn whole_number(text: &str) -> Option<i64> {
 /// Reads a user's name. A null `Name` is a purge or a lazy registration, but without the member the
 /// event is not a snapshot at all.
 fn full_name<'a>(event: &Object<'a>, warnings: &mut NameWarnings) -> Result<FullName<'a>, Invalid> {
-    let name = event.get(NAME.name).ok_or(NAME.invalid(FieldFault::Missing))?;
-    if name.is_null() {
-        return Ok(FullName::default());
+    if !event.has(NAME.name) {
+        return Err(NAME.invalid(FieldFault::Missing));
     }
+    Ok(event.read(NAME, |name| name_parts(name, warnings))?.unwrap_or_default())
+}
+
+fn name_parts<'a>(name: Json<'a>, warnings: &mut NameWarnings) -> Result<FullName<'a>, Invalid> {
     let parts = name.object().ok_or(NAME.invalid(FieldFault::NotObject))?;
     let known = [LAST_NAME.name, FIRST_NAME.name, MIDDLE_NAME.name];
     let is_unread_text = |member: Name, value: Json<'_>| {
@@ -142,7 +145,7 @@ fn full_name<'a>(event: &Object<'a>, warnings: &mut NameWarnings) -> Result<Full
     if parts.iter().any(|(member, value)| is_unread_text(member, value)) {
         // A shape that we do not know is refused, since reading it as empty would erase a good
         // name.
-        if known.iter().all(|part| parts.get(*part).is_none()) {
+        if !known.iter().any(|part| parts.has(*part)) {
             return Err(NAME.invalid(FieldFault::UnknownShape));
         }
         for (Bytes(member), value) in name.spelled_members() {

@@ -18,4 +18,5 @@ mod offsets;
 mod privacy;
 mod record_files;
 mod settings;
+mod twins;
 mod validation;
