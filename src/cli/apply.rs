@@ -16,7 +16,7 @@ use crate::reconcile::counts::Counts;
 use crate::reconcile::ordered::{OrderedWriter, Outcomes};
 use crate::reconcile::parallel::THREADS;
 use crate::record::Source;
-use crate::replica::{Event, Rules};
+use crate::replica::Event;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,8 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut totals = Totals::default();
     let mut done = |lines, outcomes| totals.add(lines, outcomes, args.outcomes);
     thread::scope(|scope| {
-        let rules = Rules::Consume(args.apply.company_names);
-        let mut writer = OrderedWriter::new(scope, &database, rules);
+        let mut writer = OrderedWriter::new(scope, &database, args.apply.rules());
         while records.peek().is_some_and(Result::is_ok) {
             let well_formed = std::iter::from_fn(|| records.next_if(Result::is_ok)?.ok());
             let (events, lines) = split(well_formed.take(args.apply.batch_size));

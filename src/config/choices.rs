@@ -9,16 +9,15 @@ use crate::replica::CompanyNames;
 
 impl ValueEnum for CompanyNames {
     fn value_variants<'a>() -> &'a [Self] {
-        &[CompanyNames::Siblings, CompanyNames::Remember]
+        &[CompanyNames::Remember, CompanyNames::Siblings]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         Some(match self {
+            CompanyNames::Remember => PossibleValue::new("remember")
+                .help("From the company's newest event, even if it had no agents then"),
             CompanyNames::Siblings => PossibleValue::new("siblings")
-                .help("From the company's other rows only, as the spec says"),
-            CompanyNames::Remember => PossibleValue::new("remember").help(
-                "Also from the last company event seen, even if the company had no agents then",
-            ),
+                .help("From the company's other rows only, which is the letter of the spec"),
         })
     }
 }
@@ -44,7 +43,7 @@ impl ValueEnum for FetcherSetting {
 
 impl ValueEnum for OriginalSetting {
     fn value_variants<'a>() -> &'a [Self] {
-        &[OriginalSetting::Keep, OriginalSetting::Omit]
+        &[OriginalSetting::Omit, OriginalSetting::Keep]
     }
 
     fn to_possible_value(&self) -> Option<PossibleValue> {

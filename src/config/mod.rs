@@ -89,7 +89,7 @@ pub struct RunSettings {
 
     /// Whether a dead letter holds its record, which has personal data
     #[arg(long, env = "WALLET_SYNC_DLQ_ORIGINAL", value_name = "CHOICE")]
-    #[arg(default_value = "keep", ignore_case = true)]
+    #[arg(default_value = "omit", ignore_case = true)]
     #[arg(value_parser = Tidy(EnumValueParser::<OriginalSetting>::new()))]
     pub dlq_original: OriginalSetting,
 

@@ -6,14 +6,14 @@ use clap::builder::{EnumValueParser, RangedU64ValueParser};
 use super::tidy::{Tidy, name};
 use crate::decode::MetadataNames;
 use crate::record::Source;
-use crate::replica::CompanyNames;
+use crate::replica::{CompanyNames, Rules};
 
 #[derive(Args)]
 #[command(next_help_heading = "Applying")]
 pub struct ApplySettings {
     /// Where a joining agent's company name comes from
     #[arg(long, env = "WALLET_SYNC_COMPANY_NAMES", value_name = "MODE")]
-    #[arg(default_value = "siblings", ignore_case = true)]
+    #[arg(default_value = "remember", ignore_case = true)]
     #[arg(value_parser = Tidy(EnumValueParser::<CompanyNames>::new()))]
     pub company_names: CompanyNames,
 
@@ -79,6 +79,12 @@ pub struct MetadataSettings {
     #[arg(long, env = "WALLET_SYNC_COMPANY_UPSERT_TYPES", value_name = "TYPES")]
     #[arg(value_delimiter = ',', value_parser = Tidy(name))]
     pub(super) company_upsert_types: Vec<String>,
+}
+
+impl ApplySettings {
+    pub fn rules(&self) -> Rules {
+        Rules::Consume(self.company_names)
+    }
 }
 
 impl TopicSettings {

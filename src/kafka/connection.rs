@@ -8,6 +8,8 @@ use anyhow::{anyhow, ensure};
 use bytes::Bytes;
 use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, StrBytes};
+use openssl::ssl::HandshakeError;
+use openssl::x509::X509VerifyResult;
 
 use super::versions::{Api, Versions};
 use super::{Address, Error, Security, buffer, sasl};
@@ -90,10 +92,9 @@ impl Connection {
         let socket = net::connect((broker.host.as_str(), broker.port), timeout)?;
         let stream: Box<dyn Stream> = match security.connector()? {
             None => Box::new(socket.try_clone()?),
-            Some(tls) => Box::new(
-                tls.connect(&broker.host, socket.try_clone()?)
-                    .map_err(|error| anyhow!("TLS: {error}"))?,
-            ),
+            Some(tls) => {
+                Box::new(tls.connect(&broker.host, socket.try_clone()?).map_err(describe_tls)?)
+            }
         };
         let mut connection = Connection {
             broker: broker.clone(),
@@ -178,6 +179,24 @@ impl Connection {
 impl sasl::Transport for Connection {
     fn call<R: Api>(&mut self, request: &R) -> Result<R::Response, Error> {
         Connection::call(self, request)
+    }
+}
+
+/// Words a failed handshake. A listener without TLS hangs up before it has shown a certificate.
+fn describe_tls(error: HandshakeError<TcpStream>) -> anyhow::Error {
+    let has_answered = match &error {
+        HandshakeError::Failure(stream) | HandshakeError::WouldBlock(stream) => {
+            stream.ssl().current_cipher().is_some()
+                || stream.ssl().verify_result() != X509VerifyResult::OK
+        }
+        HandshakeError::SetupFailure(_) => true,
+    };
+    match has_answered {
+        true => anyhow!("TLS: {error}"),
+        false => anyhow!(
+            "TLS: {error} (a listener without TLS needs WALLET_SYNC_KAFKA_TLS=false, with which \
+             all is sent in clear)"
+        ),
     }
 }
 

@@ -32,6 +32,11 @@ pub enum Error {
         "topic {0} is compacted, which keeps only one letter for each key; set its cleanup.policy to delete"
     )]
     CompactedDeadLetters(String),
+    #[error(
+        "topic {0} is compacted, which keeps only a key's last record, so a purge or a move can \
+         vanish unseen behind a later block event; set its cleanup.policy to delete"
+    )]
+    CompactedSource(String),
     #[error("the record batch at offset {offset} cannot be read: {cause}")]
     Corrupt { offset: i64, cause: String },
     #[error("the `kafka` fetcher cannot work: {0}; set WALLET_SYNC_KAFKA_FETCHER to auto or wire")]

@@ -43,14 +43,15 @@ pub enum Rules {
 /// Where a joining agent's company name comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CompanyNames {
-    /// From the company's other rows only, as the spec says.
-    Siblings,
-    /// Also from the last company event seen, even if the company had no agents then.
+    /// From the company's newest event, even if it had no agents then. The other rows count only
+    /// if no event is remembered.
     Remember,
+    /// From the company's other rows only, which is the letter of INV-WLT-UDR-4.
+    Siblings,
 }
 
 impl Rules {
-    /// Whether a joining agent may take the name from the latest company event.
+    /// Whether a joining agent takes the remembered name.
     pub fn remembers(self) -> bool {
         self != Rules::Consume(CompanyNames::Siblings)
     }

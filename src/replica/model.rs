@@ -187,13 +187,6 @@ impl Company {
     }
 }
 
-impl CompanyName {
-    /// The name with the higher guard; `preferred` if they are level.
-    pub fn newer<'a>(preferred: Option<&'a Self>, other: Option<&'a Self>) -> Option<&'a Self> {
-        other.into_iter().chain(preferred).max_by_key(|name| name.guard)
-    }
-}
-
 impl DisplayName {
     pub fn new(name: impl Into<Arc<str>>) -> DisplayName {
         DisplayName(name.into())

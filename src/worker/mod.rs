@@ -111,12 +111,17 @@ fn check_database(worker: &Worker) -> Result<(), Failure> {
     Ok(writable?)
 }
 
-/// Logs the faults that `check` would fail on, but with which most records can still be applied.
+/// Logs the faults that `check` would report, but with which most records can still be applied.
 fn warn_of_faults(worker: &Worker) -> Result<(), Failure> {
     let faults = worker.database.fitness()?.faults;
     let dlq = &worker.settings.topics.dlq_topic;
     if worker.cluster.is_compacted(dlq)? == Some(true) {
         warn!(worker.log, "dlq-compacted"; "error" => %kafka::Error::CompactedDeadLetters(dlq.clone()));
+    }
+    for topic in worker.settings.topics.consumed() {
+        if worker.cluster.is_compacted(&topic)? == Some(true) {
+            warn!(worker.log, "topic-compacted"; "error" => %kafka::Error::CompactedSource(topic));
+        }
     }
     for fault in faults {
         warn!(worker.log, "table-unfit"; "error" => %fault);

@@ -11,7 +11,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bo
 use super::Worker;
 use super::pace::Pace;
 use crate::postgres::{Applied, Attempt, FailedAttempt, PositionStep, WriteBatch};
-use crate::replica::{Event, Rules};
+use crate::replica::Event;
 use crate::threads::{self, lock};
 use crate::watchdog::{self, BEAT_INTERVAL};
 
@@ -36,7 +36,6 @@ pub struct Writers {
 pub struct WriteJob {
     pub events: Arc<Vec<Event>>,
     pub part: Range<usize>,
-    pub rules: Rules,
     pub step: PositionStep,
     pub attempt: Attempt,
 }
@@ -140,9 +139,7 @@ impl Merging {
 
     fn admits(&self, job: &WriteJob, batch_size: usize) -> bool {
         let gathered: usize = self.requests.iter().map(|request| request.job.part.len()).sum();
-        job.part.len() <= MAX_MERGED_JOB
-            && gathered + job.part.len() <= batch_size
-            && self.requests.first().is_none_or(|first| first.job.rules == job.rules)
+        job.part.len() <= MAX_MERGED_JOB && gathered + job.part.len() <= batch_size
     }
 }
 
@@ -172,8 +169,8 @@ fn serve(worker: &Worker, work: &Receiver<Work>, merging: &Mutex<Merging>) {
 /// Applies the jobs in one transaction. Returns what moving the positions cost the server, if the
 /// transaction committed.
 fn write(worker: &Worker, requests: &[WriteRequest]) -> Option<Duration> {
-    let WriteJob { rules, attempt, .. } = requests[0].job;
-    let batch = WriteJob::batch(requests.iter().map(|request| &request.job), rules);
+    let attempt = requests[0].job.attempt;
+    let batch = WriteJob::batch(requests.iter().map(|request| &request.job), worker);
     let is_merged = requests.len() > 1;
     let attempt = if is_merged { attempt.merged(batch.events.len()) } else { attempt };
     let mut result = worker.database.apply(&batch, attempt);
@@ -193,11 +190,11 @@ fn write(worker: &Worker, requests: &[WriteRequest]) -> Option<Duration> {
 impl WriteJob {
     pub fn batch<'a>(
         jobs: impl Iterator<Item = &'a WriteJob> + Clone,
-        rules: Rules,
+        worker: &Worker,
     ) -> WriteBatch<'a> {
         WriteBatch {
             events: jobs.clone().flat_map(|job| &job.events[job.part.clone()]).collect(),
-            rules,
+            rules: worker.settings.apply.rules(),
             steps: jobs.map(|job| &job.step).collect(),
         }
     }

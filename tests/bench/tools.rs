@@ -56,7 +56,7 @@ fn resync(replica: &Replica, missing: usize) -> Sample {
 
 /// With `remember`, as the worker applies a backlog, so that both leave the same rows.
 fn fill(stack: &Stack, database: &Database, workload: &Workload, args: &[&str]) -> (Value, Sample) {
-    let app = stack.app_on(database).set("company-names", "remember");
+    let app = stack.app_on(database);
     let finished = run(stack, &app, args, workload.users.len() + workload.agencies.len());
     workload.check(database, workload.users.len(), |user| workload.row(user, 1));
     finished

@@ -36,7 +36,6 @@ fn a_new_postgres_password_url_and_certificates_are_used_without_a_restart() {
         .set("companies-topic", &scene.companies)
         .set("dlq-topic", &scene.dlq)
         .set("group", &scene.group)
-        .set("company-names", "remember")
         .set("database-url-file", files.write("url", url(role)))
         .set("database-password-file", files.write("password", "first"));
     let worker = scene.settled(&app);

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::faults::scene::await_retry;
 use crate::support::consumer::{Consumer, JavaConsumer};
 use crate::support::events::users;
-use crate::support::kafka::Version;
+use crate::support::kafka::{Kafka, Version};
 use crate::support::worker::App;
 use crate::support::world::World;
 use crate::support::{process, wait};
@@ -91,6 +91,26 @@ fn members_that_use_the_consumer_protocol_are_seen_by_status_check_and_run() {
     assert_eq!(companies, Value::Null);
     assert_eq!(check_status(&world.app, "group", "another program"), "failed");
     world.app.spawn().await_not_ready("another program");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn check_and_the_log_warn_of_a_compacted_source_topic() {
+    let world =
+        World::with_users_topic(Kafka::shared(Version::V3), 1, &[("cleanup.policy", "compact")]);
+    let topic = format!("topic {}", world.users);
+    assert_eq!(check_status(&world.app, &topic, "a purge or a move can vanish"), "warn");
+    let warning = world.app.spawn().await_log("topic-compacted");
+    assert!(warning["error"].to_string().contains(&topic), "{warning}");
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn check_warns_of_dead_letters_that_keep_their_records() {
+    let world = World::new(Version::V3);
+    let keeping = world.app.set("dlq-original", "keep");
+    assert_eq!(check_status(&keeping, "personal data", "no purge reaches it"), "warn");
+    assert_eq!(world.app.exec(&["check", "--json"]).json()["verdict"], "Every check passed.");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use crate::faults::scene::{PARTITIONS, Scene, await_retry};
 use crate::faults::secured::{self, AUTHORITY, PASSWORD, SESSION, USER, over_sasl, over_tls};
 use crate::faults::security_page::{Acl, acls};
 use crate::support::certs::Authority;
+use crate::support::daemon::free_port;
 use crate::support::events::{company, user};
 use crate::support::kafka::Version;
 use crate::support::wait;
@@ -67,6 +68,25 @@ fn a_connection_that_cannot_be_trusted_or_cannot_log_in_says_why() {
         await_retry(&app.spawn(), "kafka", cause);
     }
     assert_eq!(scene.db.row_count(), 0);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_secret_goes_to_a_listener_without_tls_only_if_the_settings_say_so() {
+    let (scene, issuer) = (Scene::on_kafka(secured::kafka(Version::V3)), free_port());
+    allow_run(&scene, USER);
+    let plain = (scene.app.set("kafka-brokers", scene.kafka.listener("CLEAR")))
+        .set("kafka-sasl-mechanism", "plain")
+        .set("kafka-sasl-username", USER)
+        .set("kafka-sasl-password", PASSWORD);
+    let oauth = (plain.set("kafka-sasl-mechanism", "oauthbearer"))
+        .set("kafka-sasl-oauth-token-url", format!("https://127.0.0.1:{issuer}/token"));
+    for app in [&plain, &oauth] {
+        let checked = app.exec(&["check"]);
+        assert!(checked.stdout.contains("WALLET_SYNC_KAFKA_TLS=false"), "{checked:?}");
+    }
+    let in_clear = plain.set("kafka-tls", false);
+    wait::until("the ACLs to take effect", || in_clear.exec(&["check"]).code == Some(0));
 }
 
 #[test]

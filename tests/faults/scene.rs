@@ -69,7 +69,6 @@ impl<'a> Scene<'a> {
         world.app = (world.app)
             .set("database-url", world.db.url.replace("postgres@", &format!("{role}@")))
             // The right table then does not depend on how the two topics interleave.
-            .set("company-names", "remember")
             .set("batch-size", 10)
             .set("database-timeout", 6)
             .set("kafka-timeout", 5)

@@ -38,6 +38,8 @@ fn start(version: Version) -> Kafka {
         listener.name.sasl.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";
         listener.name.sasl.scram-sha-256.sasl.jaas.config={security}.scram.ScramLoginModule required;
         listener.name.sasl.scram-sha-512.sasl.jaas.config={security}.scram.ScramLoginModule required;
+        listener.name.clear.sasl.enabled.mechanisms=PLAIN
+        listener.name.clear.plain.sasl.jaas.config={security}.plain.PlainLoginModule required user_{USER}="{PASSWORD}";
         listener.name.oauth.sasl.enabled.mechanisms=OAUTHBEARER
         listener.name.oauth.oauthbearer.sasl.jaas.config={security}.oauthbearer.OAuthBearerLoginModule required;
         listener.name.oauth.oauthbearer.sasl.server.callback.handler.class={security}.oauthbearer.OAuthBearerValidatorCallbackHandler
@@ -54,6 +56,7 @@ fn start(version: Version) -> Kafka {
             ("MUTUAL", "SSL"),
             ("SASL", "SASL_SSL"),
             ("OAUTH", "SASL_SSL"),
+            ("CLEAR", "SASL_PLAINTEXT"),
         ],
         jvm: &[&allow_keys],
         properties: &properties,

@@ -21,7 +21,7 @@ pub fn warnings(app: &App) -> Vec<String> {
 fn a_difference_shows_everywhere_until_the_odd_instance_is_restarted() {
     let world = World::new(Version::V3);
     let usual = world.app.set("user-upsert-types", "UserChanged,UserMade");
-    let [first, mut odd] = [usual.spawn(), world.app.set("company-names", "remember").spawn()];
+    let [first, mut odd] = [usual.spawn(), world.app.set("company-names", "siblings").spawn()];
     for worker in [&first, &odd] {
         worker.await_metric("disagreeing_instances", 1);
     }
@@ -30,7 +30,7 @@ fn a_difference_shows_everywhere_until_the_odd_instance_is_restarted() {
 
     let found = warnings(&usual);
     assert_eq!(found.len(), 2, "{found:?}");
-    assert!(found[0].starts_with("WALLET_SYNC_COMPANY_NAMES is siblings here, but remember"));
+    assert!(found[0].starts_with("WALLET_SYNC_COMPANY_NAMES is remember here, but siblings"));
     assert!(
         found[1]
             .starts_with("WALLET_SYNC_USER_UPSERT_TYPES is UserChanged,UserMade here, but unset")

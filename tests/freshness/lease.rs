@@ -63,7 +63,7 @@ fn move_to_a_mirror(limits: Option<ApiLimits>, meanwhile: fn(&World<'static>)) {
     }
     let [old_app, new_app] = [world.kafka, mirror].map(|kafka| {
         let brokers = format!("127.0.0.1:{}", Gateway::to(kafka, limits).port);
-        world.app.set("company-names", "remember").set("kafka-brokers", brokers)
+        world.app.set("kafka-brokers", brokers)
     });
     let to_mirror = |events: &[Event]| {
         for source in Source::BOTH {

@@ -48,7 +48,6 @@ impl Wallet {
         world.app = (world.app)
             .set("database-url", world.db.url.replace("postgres@", &format!("{role}@")))
             // The right table then does not depend on how the two topics interleave.
-            .set("company-names", "remember")
             .set("database-timeout", database_timeout);
         Wallet { world, history: Mutex::default(), rounds: AtomicI64::new(0) }
     }

@@ -97,7 +97,7 @@ fn it_installs_the_binary_the_units_settings_man_pages_and_alerts() {
         assert_eq!(machine.mode(path), mode, "{path}");
     }
 
-    assert!(machine.read(SETTINGS).contains("\nWALLET_SYNC_DLQ_ORIGINAL=omit\n"));
+    assert!(machine.read(SETTINGS).contains("WALLET_SYNC_DATABASE_URL"));
 
     let version = stdout_of(Command::new(machine.path(files[0].0)).arg("--version"));
     assert_eq!(version.trim(), format!("{NAME} {}", env!("CARGO_PKG_VERSION")));

@@ -39,7 +39,7 @@ fn migrate_keeps_every_stored_value_and_each_still_has_its_effect() {
     let app = App::on(&database);
     assert_eq!(app.apply(&history()[4..]), ["duplicate"; 7]);
     assert_eq!(app.apply(&[user(1, 2), company(7, 1, "Older")]), ["stale"; 2]);
-    app.set("company-names", "remember").apply(&[user(6, 1).named("Пак").agency(9)]);
+    app.apply(&[user(6, 1).named("Пак").agency(9)]);
     assert_eq!(database.row(6), Some(row(6, 1, "Пак").agency(9).agency_name(1, "No agents yet")));
 }
 

@@ -128,7 +128,7 @@ pub fn at_work(release: Release, world: &World, app: &App) -> Names {
 fn run_worker(names: &mut Names, world: &World, app: &App) {
     let db = &world.db;
     db.execute("INSERT INTO wallet.identity_sync_inbox VALUES ('old', now() - interval '8 days')");
-    let app = (app.set("no-such-setting", 1))
+    let app = (app.set("no-such-setting", 1).set("dlq-original", "keep"))
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", format!("http://127.0.0.1:{}", free_port()))
         .env("OTEL_BSP_SCHEDULE_DELAY", 1);
     let mut worker = world.spawn_caught_up(&app);

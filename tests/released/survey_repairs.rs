@@ -16,7 +16,7 @@ const REJECTED: Id = 302;
 const AGENCY: Id = 307;
 
 pub fn run(names: &mut Names, world: &World, app: &App) {
-    let mut worker = world.spawn_caught_up(&app.set("dlq-original", "omit"));
+    let mut worker = world.spawn_caught_up(app);
     let earlier = [company(AGENCY, 900, "Старое"), user(FROZEN, 900).agency(AGENCY)];
     world.deliver(&earlier.map(|event| minutes_ago(30, event)));
     // The worker notices a regression only in an event that is later than the row's last write.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::support::events::{Event, Id, Source, company, guid, invalid, user};
 use crate::support::kafka::Version;
 use crate::support::postgres::{Row, row};
-use crate::support::worker::Worker;
+use crate::support::worker::{Worker, migrated};
 use crate::support::world::World;
 
 on_both_brokers! {
@@ -63,6 +63,21 @@ fn ac_4_an_agent_who_moves_takes_the_new_agencys_name_or_none(version: Version) 
 
     story.when(&company(UNKNOWN, 1, "Восток"), "upserted");
     story.then(&[row(1, 3, "User 1 v3").agency(UNKNOWN).agency_name(1, "Восток"), sibling()]);
+}
+
+#[test]
+fn ac_4_holds_in_both_modes_when_the_known_row_was_inserted_by_sql() {
+    for mode in ["remember", "siblings"] {
+        let (app, db) = migrated();
+        db.execute(&format!(
+            "INSERT INTO wallet.user_display_replicas VALUES ('{}', 'Ли', '{}', 'Юг', 1, 7, now(), now())",
+            guid(2),
+            guid(SOUTH)
+        ));
+        app.set("company-names", mode).apply(&[user(1, 1).agency(NORTH), user(1, 2).agency(SOUTH)]);
+        let moved = row(1, 2, "User 1 v2").agency(SOUTH).agency_name(7, "Юг");
+        assert_eq!(db.row(1), Some(moved), "{mode}");
+    }
 }
 
 fn ac_5_a_rename_reaches_every_agent(version: Version) {
@@ -126,7 +141,7 @@ fn ac_9_an_invalid_payload_is_dead_lettered_and_blocks_nobody(version: Version) 
         assert!(report["reason"].as_str().unwrap().contains("Name"), "{report}");
         assert_eq!(report["offset"], 1);
     }
-    assert_eq!(letters[0]["original"]["key"], guid(NORTH));
+    assert_eq!(letters[0]["reference"]["key"], guid(NORTH));
     // The alert watches this counter.
     worker.await_metric("dlq_total", 1);
     assert_eq!(worker.await_log("fetcher")["fetcher"], story.default_fetcher());

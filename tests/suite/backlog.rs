@@ -49,25 +49,24 @@ fn check_first_load(version: Version, users: usize) {
 /// The unlucky order is forced: the company is in the database before its agent is read.
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn the_backlog_is_what_the_topic_held_at_first_start_and_a_restart_does_not_extend_it() {
+fn siblings_withholds_a_name_in_a_first_load_too_and_resync_fills_it_in() {
     let world = World::new(Version::V3);
-    world.app.apply(&[company(100, 1, "Север"), company(200, 1, "Юг")]);
+    let app = world.app.set("company-names", "siblings");
+    app.apply(&[company(100, 1, "Север")]);
     world.publish(&[user(1, 1).named("Ли").agency(100)]);
-    world.spawn_caught_up(&world.app).stop();
-
-    world.publish(&[user(2, 1).named("Ким").agency(200)]);
-    let worker = world.app.spawn();
-    world.await_drained();
-    let named = row(1, 1, "Ли").agency(100).agency_name(1, "Север");
-    assert_eq!(world.db.rows(), [named, row(2, 1, "Ким").agency(200)]);
+    let worker = world.spawn_caught_up(&app);
+    assert_eq!(world.db.rows(), [row(1, 1, "Ли").agency(100)]);
     worker.await_metric("company_names_withheld_total", 1);
+
+    world.app.exec(&["resync"]).succeeded();
+    assert_eq!(world.db.rows(), [row(1, 1, "Ли").agency(100).agency_name(1, "Север")]);
 }
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn with_remember_a_live_agent_takes_a_name_announced_earlier() {
+fn the_first_agent_of_a_company_that_was_announced_earlier_has_its_name() {
     let world = World::new(Version::V3);
-    let worker = world.spawn_caught_up(&world.app.set("company-names", "remember"));
+    let worker = world.spawn_caught_up(&world.app);
     world.deliver(&[company(100, 1, "Север")]);
     world.deliver(&[user(1, 1).named("Ли").agency(100)]);
     assert_eq!(world.db.rows(), [row(1, 1, "Ли").agency(100).agency_name(1, "Север")]);

@@ -13,13 +13,13 @@ use crate::support::world::World;
 use crate::support::{kcat, process};
 
 on_both_brokers! {
-    a_letter_says_what_went_wrong_and_holds_the_whole_record,
+    with_keep_a_letter_says_what_went_wrong_and_holds_the_whole_record,
     bytes_that_are_not_text_survive_in_a_letter,
 }
 
-fn a_letter_says_what_went_wrong_and_holds_the_whole_record(version: Version) {
+fn with_keep_a_letter_says_what_went_wrong_and_holds_the_whole_record(version: Version) {
     let world = World::new(version);
-    let _worker = world.app.spawn();
+    let _worker = world.app.set("dlq-original", "keep").spawn();
     // On Kafka 3 the `kafka` crate has the partition by now, and it sees no headers.
     world.deliver(&[user(1, 1)]);
     let event =
@@ -61,7 +61,7 @@ fn bytes_that_are_not_text_survive_in_a_letter(version: Version) {
     let mut input = kcat::input(&[raw(Source::User, 1, *value)]);
     input[0] = 0xfc;
     process::finish(&mut producer, &input).succeeded();
-    let _worker = world.app.spawn();
+    let _worker = world.app.set("dlq-original", "keep").spawn();
     world.await_drained();
 
     let encoded = |bytes: &[u8]| json!({"base64": BASE64_STANDARD.encode(bytes)});
@@ -86,7 +86,7 @@ fn a_small_compacted_topic_takes_every_letter_and_the_tools_find_an_oversized_re
     let dlq = format!("{}-compacted", world.dlq);
     let configs = [("cleanup.policy", "compact"), ("max.message.bytes", "2000")];
     world.kafka.create_topic_with(&dlq, 1, &configs);
-    let app = world.app.set("dlq-topic", &dlq);
+    let app = world.app.set("dlq-topic", &dlq).set("dlq-original", "keep");
     let large = "x".repeat(3_000);
     world.publish(&[raw(Source::User, 1, &*large)]);
     let input = format!("|keyless\n+70005550199|{large}\n");

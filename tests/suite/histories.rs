@@ -66,7 +66,7 @@ fn an_old_key_after_a_long_run_of_new_ones_is_still_noticed() {
 
     let mut model = Model::new(CompanyNames::Remember);
     let expected: Vec<_> = history.iter().map(|event| model.apply(event)).collect();
-    let app = app.set("company-names", "remember").set("batch-size", 100);
+    let app = app.set("batch-size", 100);
     assert_eq!(app.apply(&history), expected);
     assert_eq!(db.rows(), model.rows());
 }
@@ -74,7 +74,6 @@ fn an_old_key_after_a_long_run_of_new_ones_is_still_noticed() {
 #[test]
 fn a_siblings_name_beats_the_remembered_one_only_with_a_higher_version() {
     let (app, db) = migrated();
-    let app = app.set("company-names", "remember");
     app.apply(&[company(7, 2, "Север"), user(1, 1).agency(7)]);
     for (joiner, version, expected) in [(2, 1, "Север"), (3, 2, "Север"), (4, 3, "Вручную")]
     {

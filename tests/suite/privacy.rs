@@ -70,9 +70,9 @@ fn logs_and_endpoints_hold_no_personal_data_whatever_fails(version: Version) {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn under_omit_a_purge_leaves_nothing_in_any_table_letter_log_line_or_span() {
+fn a_purge_leaves_nothing_in_any_table_letter_log_line_or_span() {
     let (world, collector) = (World::new(Version::V3), Collector::start());
-    let app = world.app.set("dlq-original", "omit");
+    let app = &world.app;
     let mut worker = app.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url).spawn();
     let planted = [vec![user(4, 1).named(NAME).agency(100)], broken()].concat();
     world.deliver(&planted.into_iter().map(|it| it.header("Phone", PHONE)).collect::<Vec<_>>());

@@ -110,10 +110,11 @@ impl Model {
 
     fn name_for_a_joiner(&self, company: Id) -> Option<CompanyName> {
         let remembered = self.newest_names.get(&company);
+        if self.mode == CompanyNames::Remember && remembered.is_some() {
+            return remembered.cloned();
+        }
         let carried = self.names_on_rows(company).find(|name| Some(name) == remembered);
-        let sibling = carried.or_else(|| self.names_on_rows(company).max());
-        let remembered = remembered.filter(|_| self.mode == CompanyNames::Remember);
-        sibling.into_iter().chain(remembered.cloned()).max_by_key(|known| known.version)
+        carried.or_else(|| self.names_on_rows(company).max())
     }
 
     fn company(&mut self, company: Id, version: i64, name: &str) -> &'static str {

@@ -26,7 +26,7 @@ fn misread(dlq_original: &str) -> World<'static> {
 
 /// The letters of two topics are in no set order, and only `remember` does not mind.
 fn redrive(world: &World) -> Value {
-    counts(&tool(world, &["dlq", "redrive", "--company-names", "remember"]).succeeded())
+    counts(&tool(world, &["dlq", "redrive"]).succeeded())
 }
 
 #[test]
@@ -131,7 +131,6 @@ fn letters_that_cannot_be_applied_are_counted_and_left() {
 #[ignore = "needs Kafka: run scripts/test"]
 fn an_omitted_original_is_read_from_its_topic_only_while_it_is_there() {
     let world = World::new(Version::V3);
-    let world = World { app: world.app.set("dlq-original", "omit"), ..world };
     let events = [invalid(Source::User, 1), invalid(Source::User, 2).header("Trace", "on")];
     consume(&world, &events);
     let list = |args: &[&str]| {

@@ -83,6 +83,9 @@ impl Report {
             let is_denied = topic.allows(Operation::Read) == Some(false);
             ensure!(!is_denied, "the worker may not read it; grant the ACL Read on topic {name}");
             partitions = topic.partitions();
+            if cluster.is_compacted(name)? == Some(true) {
+                return warned(Error::CompactedSource(name.to_owned()).to_string());
+            }
             passed(format!("readable; partitions: {}", partitions.len()))
         });
         partitions

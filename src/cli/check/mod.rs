@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::output::{Format, exit_status};
 use crate::config::{Settings, otel};
+use crate::dead_letter::OriginalSetting;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,6 +57,11 @@ pub fn run(args: &Args, unknown_variables: &[String]) -> anyhow::Result<ExitCode
         [] => passed("valid"),
         names => warned(format!("no such setting: {}; see --help", names.join(", "))),
     });
+    if settings.run.dlq_original == OriginalSetting::Keep {
+        let detail = "with WALLET_SYNC_DLQ_ORIGINAL=keep a dead letter holds a person's name, phone \
+                      and email, and no purge reaches it; unset it";
+        report.warn("personal data", detail.to_owned());
+    }
     for warning in otel.warnings {
         report.warn("traces", warning);
     }

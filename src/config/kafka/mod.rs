@@ -40,7 +40,7 @@ pub struct KafkaSettings {
     #[arg(default_value = "15", value_parser = Tidy(seconds))]
     pub kafka_timeout: Duration,
 
-    /// Connect over TLS; giving any of the next three files does too
+    /// Connect over TLS; unless false, the next three files and SASL plain or oauthbearer imply it
     #[arg(
         long,
         env = "WALLET_SYNC_KAFKA_TLS",
@@ -92,7 +92,8 @@ impl KafkaSettings {
             (Some(false), Some(file)) => {
                 bail!("WALLET_SYNC_KAFKA_TLS is false, yet {} is set; drop one", file.setting)
             }
-            (Some(false) | None, None) => Ok(None),
+            (Some(false), None) => Ok(None),
+            (None, None) if !self.sasl.sends_secret() => Ok(None),
             _ => Ok(Some(files)),
         }
     }

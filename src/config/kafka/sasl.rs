@@ -97,6 +97,11 @@ impl SaslSettings {
         )
     }
 
+    /// Whether a login shows its secret to anyone who can read the connection. SCRAM does not.
+    pub fn sends_secret(&self) -> bool {
+        matches!(self.kafka_sasl_mechanism, Some(Mechanism::Plain | Mechanism::OAuthBearer))
+    }
+
     fn bearer(
         &self,
         client_id: String,

@@ -10,14 +10,15 @@ use postgres::types::Type;
 
 use super::{Error, LARGE_BATCH};
 use crate::replica::users::{KnownNames, NameLookup};
-use crate::replica::{CompanyId, CompanyName, Version};
+use crate::replica::{CompanyId, CompanyName, Rules, Version};
 
 /// The most agents of one company that are read. A rename leaves all of a company's rows alike. So
 /// in a larger company, a name that the sample misses is one that only a few rows were given since.
 const SAMPLE_ROWS: i64 = 100;
 
-/// Reads each joined company's remembered name and one of its agents. The `ANY` looks redundant,
-/// but without it the planner reads every company to join a few.
+/// Reads each joined company's remembered name and one of its agents, unless `$3` says that a
+/// remembered name is enough. The `ANY` looks redundant, but without it the planner reads every
+/// company to join a few.
 const ONE_SIBLING: &str = "
     SELECT joined.id, remembered.name, remembered.version, sibling.is_named,
            (sibling.name, sibling.version) = (remembered.name, remembered.version)
@@ -27,7 +28,9 @@ const ONE_SIBLING: &str = "
     LEFT JOIN LATERAL (
         SELECT company_name IS NOT NULL, company_name, identity_company_version
         FROM wallet.user_display_replicas
-        WHERE company_id = joined.id AND user_id <> ALL ($2) LIMIT 1
+        WHERE NOT ($3 AND remembered.name IS NOT NULL)
+          AND company_id = joined.id AND user_id <> ALL ($2)
+        LIMIT 1
     ) sibling (is_named, name, version) ON true";
 
 /// Picks the best name from a sample of each company's agents. With `=` the index would not be read
@@ -53,6 +56,7 @@ const BEST_OF_SAMPLE: &str = r#"
 pub fn read(
     client: &mut Client,
     lookup: &NameLookup,
+    rules: Rules,
 ) -> Result<HashMap<CompanyId, KnownNames>, Error> {
     let (mut known, mut unsettled) = (HashMap::with_capacity(lookup.joined.len()), Vec::new());
     if lookup.joined.is_empty() {
@@ -61,7 +65,8 @@ pub fn read(
     let joined: Vec<_> = lookup.joined.iter().map(|company| company.0).collect();
     let movers: Vec<_> = lookup.movers.iter().map(|user| user.0).collect();
     let (joined_ids, movers) = ((&joined as _, Type::UUID_ARRAY), (&movers as _, Type::UUID_ARRAY));
-    for row in client.query_typed(ONE_SIBLING, &[joined_ids, movers.clone()])? {
+    let parameters = [joined_ids, movers.clone(), (&rules.remembers() as _, Type::BOOL)];
+    for row in client.query_typed(ONE_SIBLING, &parameters)? {
         let (company, remembered) = (row.try_get(0)?, name_at(&row, 1)?);
         let mut sibling = None;
         match (row.try_get(3)?, row.try_get(4)?) {

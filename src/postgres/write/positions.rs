@@ -34,7 +34,6 @@ pub const ADVANCE: &str = "
 pub struct Position {
     pub topic_id: Uuid,
     pub next_offset: i64,
-    pub backlog_end: i64,
     pub read_up_to: Option<EpochOffset>,
     /// The offsets that an earlier release's `resync --accept-latest` overruled, in order.
     pub superseded: Vec<i64>,
@@ -173,7 +172,6 @@ pub fn position_from(row: &postgres::Row) -> Result<Position, Error> {
     Ok(Position {
         topic_id: row.try_get(0)?,
         next_offset: row.try_get(1)?,
-        backlog_end: row.try_get(2)?,
         read_up_to: read_up_to.map(|(epoch, offset)| EpochOffset { epoch, offset }),
         superseded: row.try_get(5)?,
         blockage: row.try_get::<_, Option<_>>(6)?.map(|cause| Blockage { cause, is_record }),

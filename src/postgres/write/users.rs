@@ -46,7 +46,7 @@ pub fn apply(
         new_keys.record(snapshots.len(), found.rows.len());
     }
     let lookup = users::lookup(snapshots, &found.rows);
-    let known = names::read(&mut session.client, &lookup)?;
+    let known = names::read(&mut session.client, &lookup, rules)?;
     let plan = users::plan(snapshots, &found.rows, &lookup.movers, &known, rules);
 
     let (mut new, mut changed) = (Vec::new(), Vec::new());

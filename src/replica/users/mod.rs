@@ -126,19 +126,23 @@ impl CarriedNames<'_> {
         company
     }
 
-    /// Chooses a joining agent's company name. The remembered name comes first if a row carries it,
-    /// so that one damaged row with a high version does not spread its name.
     fn name_for_joiner(&self, company: CompanyId) -> Option<&CompanyName> {
         let KnownNames { sibling, remembered } = self.known.get(&company)?;
+        if self.rules.remembers() && remembered.is_some() {
+            return remembered.as_ref();
+        }
+        // The remembered name comes first if a row carries it, so that one damaged row with a high
+        // version does not spread its name.
         let movable = self.movable.get(&company).into_iter().flat_map(BTreeMap::keys);
-        let carried =
-            movable.chain(sibling).max_by_key(|it| (Some(*it) == remembered.as_ref(), *it));
-        CompanyName::newer(remembered.as_ref().filter(|_| self.rules.remembers()), carried)
+        movable.chain(sibling).max_by_key(|name| (Some(*name) == remembered.as_ref(), *name))
     }
 
     fn enter(&mut self, company: &Company) {
-        // Nothing beats the remembered name on a row that stays, so then there is no need to count.
-        let is_settled = |it: &KnownNames| it.sibling.is_some() && it.sibling == it.remembered;
+        // Where joiners get the remembered name whoever moves, there is no need to count.
+        let is_settled = |known: &KnownNames| {
+            known.remembered.is_some()
+                && (self.rules.remembers() || known.sibling == known.remembered)
+        };
         if let Some(id) = company.id
             && !self.known.get(&id).is_some_and(is_settled)
             && let Some(name) = company.known_name()

@@ -19,8 +19,8 @@ use crate::decode::{self, Context, Decoded, Ignored, MetadataNames, Verdict};
 use crate::kafka::{Error, FallbackReason, FetcherChoice, Reader, Watermarks};
 use crate::postgres::Position;
 use crate::record::TopicPartition;
+use crate::replica::Event;
 use crate::replica::audit::Unapplied;
-use crate::replica::{CompanyNames, Event, Rules};
 
 /// The size of a fetch. It is a little over a broker's default limit on a record batch, which the
 /// `kafka` crate must get whole.
@@ -58,7 +58,6 @@ pub struct FetchedBatch<'a> {
     pub contexts: Vec<Context>,
     /// How many of the events are committed.
     pub applied: usize,
-    pub rules: Rules,
     /// The valid records that are not written, in order of offset.
     pub passed_over: VecDeque<(Context, PassedOver)>,
     pub rejects: Vec<Reject>,
@@ -103,14 +102,9 @@ impl<'a> Batcher<'a> {
         stored: &Position,
         is_first: bool,
     ) -> Result<Option<FetchedBatch<'a>>, Error> {
-        // A batch has one set of rules, so it ends where the first start's backlog does.
         let settings = &self.worker.settings.apply;
-        let (limit, company_names) = match self.reader.position() < stored.backlog_end {
-            true => (stored.backlog_end, CompanyNames::Remember),
-            false => (i64::MAX, settings.company_names),
-        };
         let mut contents = BatchContents::new(self.worker.budget.reserve_nothing());
-        let Some(mut reply) = self.fetch(&mut contents, limit, stored, is_first)? else {
+        let Some(mut reply) = self.fetch(&mut contents, stored, is_first)? else {
             return Ok(None);
         };
         let fetched = reply.fetched;
@@ -120,10 +114,10 @@ impl<'a> Batcher<'a> {
         while reply.records >= MIN_RECORDS_TO_FETCH_ON
             && contents.records() + reply.records <= settings.batch_size
             && contents.reject_bytes <= MAX_REJECT_BYTES
-            && self.reader.position() < limit.min(reply.watermarks.last_stable)
+            && self.reader.position() < reply.watermarks.last_stable
             && Instant::now() < deadline
             && self.can_fetch_ahead()
-            && let Ok(Some(next)) = self.fetch(&mut contents, limit, stored, false)
+            && let Ok(Some(next)) = self.fetch(&mut contents, stored, false)
         {
             reply = next;
         }
@@ -134,7 +128,6 @@ impl<'a> Batcher<'a> {
             events: Arc::new(contents.events),
             contexts: contents.contexts,
             applied: 0,
-            rules: Rules::Consume(company_names),
             passed_over: contents.passed_over,
             rejects: contents.rejects,
             unapplied: contents.unapplied,
@@ -175,11 +168,10 @@ impl<'a> Batcher<'a> {
         self.reader.throttle().is_zero() && self.worker.budget.has_room_for(FETCH_BYTES)
     }
 
-    /// Adds one reply's records below `limit` to `contents`.
+    /// Adds one reply's records to `contents`.
     fn fetch(
         &mut self,
         contents: &mut BatchContents<'a>,
-        limit: i64,
         stored: &Position,
         is_first: bool,
     ) -> Result<Option<FetchSummary>, Error> {
@@ -196,7 +188,7 @@ impl<'a> Batcher<'a> {
         let seen_at = Instant::now();
         let watermarks = self.reader.fetch(FETCH_BYTES as i32, &mut reserve);
         let fetched = SystemTime::now();
-        let decoded = self.decode(contents, limit, &stored.superseded, reply_bytes);
+        let decoded = self.decode(contents, &stored.superseded, reply_bytes);
         self.reader.discard();
         contents.memory.resize(contents.bytes);
         let (watermarks, records) = (watermarks?, contents.records() - before);
@@ -207,7 +199,6 @@ impl<'a> Batcher<'a> {
     fn decode(
         &mut self,
         contents: &mut BatchContents,
-        limit: i64,
         superseded: &[i64],
         reply_bytes: usize,
     ) -> Result<(), Error> {
@@ -217,7 +208,7 @@ impl<'a> Batcher<'a> {
                 reader_bytes = reply_bytes + bytes;
                 contents.reserve(reader_bytes);
             };
-            let Some(record) = self.reader.next_below(limit, &mut reserve)? else { break };
+            let Some(record) = self.reader.next_below(i64::MAX, &mut reserve)? else { break };
             contents.reserve(reader_bytes + record.size() * DECODING_COPIES);
             let decoded = decode::decode(&self.names, self.state.source, &record);
             if needs_headers(&decoded)

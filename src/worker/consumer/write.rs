@@ -103,7 +103,7 @@ impl<'a> Consumer<'a> {
         let mut warned_at = self.warned_of_split;
         let result = self.task.worker.database.write_part(
             policy,
-            (&events[batch.applied..end], batch.rules),
+            (&events[batch.applied..end], self.task.worker.settings.apply.rules()),
             |attempt| self.write(batch, attempt),
             |cause, size| {
                 if is_due(&mut warned_at) {
@@ -134,15 +134,14 @@ impl<'a> Consumer<'a> {
             epoch: batch.epoch,
             unapplied: unapplied.copied().collect(),
         };
-        let job =
-            WriteJob { events: Arc::clone(&batch.events), part, rules: batch.rules, step, attempt };
+        let job = WriteJob { events: Arc::clone(&batch.events), part, step, attempt };
         let (submitted, is_untroubled_end) =
             (SystemTime::now(), to == batch.to && !self.has_failed);
         let applied = if attempt.locks_rows_first {
             // This attempt runs on the partition's own thread, so that no other partition waits for
             // a writer that waits for a lock.
             watchdog::beat();
-            worker.database.apply(&WriteJob::batch([&job].into_iter(), job.rules), attempt)?
+            worker.database.apply(&WriteJob::batch([&job].into_iter(), worker), attempt)?
         } else {
             let may_merge = is_untroubled_end && !batch.has_more && state.source == Source::User;
             writers.write(job, may_merge, || {

@@ -53,7 +53,6 @@ impl Site {
             ("COMPANIES_TOPIC", &site.scene.companies),
             ("DLQ_TOPIC", &site.scene.dlq),
             ("GROUP", &site.scene.group),
-            ("COMPANY_NAMES", "remember"),
             // So that a tool that waits for a lock goes on waiting until the test ends it.
             ("DATABASE_TIMEOUT", "900"),
         ]);

@@ -15,6 +15,7 @@ impl Kafka {
         let operation = match operation {
             "Read" => 3,
             "Write" => 4,
+            "DescribeConfigs" => 10,
             other => panic!("no code for the operation {other}"),
         };
         let resource_type = match resource_type {
