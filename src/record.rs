@@ -3,7 +3,7 @@
 use std::fmt;
 
 use chrono::{DateTime, Utc};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// The largest value that is read. A larger one is invalid.
@@ -50,6 +50,15 @@ pub enum Source {
 pub struct TopicPartition {
     pub topic: String,
     pub index: i32,
+}
+
+/// One topic of one cluster. An offset means something only within its log.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Log {
+    pub cluster_id: String,
+    pub topic: String,
+    /// The topic's id, which is nil if the brokers give none.
+    pub topic_id: Uuid,
 }
 
 /// Where a record lies in its topic. For a row of a dump, `offset` is its line.
@@ -121,6 +130,15 @@ impl From<Option<Vec<u8>>> for Value {
             Some(bytes) if bytes.len() > MAX_VALUE_BYTES => Value::TooLarge,
             Some(bytes) => Value::Bytes(bytes),
         }
+    }
+}
+
+impl PartialEq for Log {
+    /// Without a topic id, only the cluster's id tells a mirror from its original.
+    fn eq(&self, other: &Log) -> bool {
+        self.topic_id == other.topic_id
+            && (!self.topic_id.is_nil()
+                || self.cluster_id == other.cluster_id && self.topic == other.topic)
     }
 }
 

@@ -1,31 +1,62 @@
-//! Puts the audit's remedies and obstacles into words, the same for every tool.
+//! Puts the next steps and a repair's result into words, the same for every tool.
 
+use super::output::count;
 use crate::instance::Disagreement;
-use crate::reconcile::repair::Repaired;
 use crate::record::Source;
+use crate::repair::judge::{Advice, Blanks, Step};
+use crate::repair::rewrite::Repaired;
 use crate::replica::Key;
-use crate::replica::audit::{Advice, Obstacle, Remedy};
 
 pub const PROGRAM: &str = "wallet-identity-sync";
 
-/// The sentence that a tool prints whenever it advises [`Remedy::ImportDump`].
-pub const ASK_FOR_A_DUMP: &str = "Only identity knows what is right. Ask it for a new dump, and give \
-                                  `import` the TIME at which that dump began, first with --dry-run.";
+/// What to do about a loss that nobody can put a user or a company to.
+pub const AFTER_A_LOSS: &str = "Ask identity for new dumps of both its users and its companies. Run \
+    `import --dry-run` and look at the rows that they lack. Then, with the TIME at which they began, \
+    run `dismiss --before TIME`, and last `import`.";
 
-pub fn command(Advice { remedy, key: Key { source, id }, .. }: Advice) -> String {
-    let dump = match source {
-        Source::User => "--users FILE",
-        Source::Company => "--companies FILE",
-    };
-    match remedy {
-        Remedy::Resync => format!("{PROGRAM} resync"),
-        Remedy::AcceptLatest => {
-            format!("{PROGRAM} resync --accept-latest --{} {id}", source.label())
-        }
-        Remedy::ImportDump => format!("{PROGRAM} import {dump} --as-of TIME"),
-        Remedy::Wait => format!("{PROGRAM} status"),
-        Remedy::CompareWithDump => format!("{PROGRAM} import --dry-run {dump}"),
+#[derive(clap::Args, Clone, Copy)]
+pub struct FillBlanks {
+    /// Also write a name over a blank one; only once identity confirms that it was not erased
+    #[arg(long)]
+    fill_blanks: bool,
+}
+
+impl FillBlanks {
+    pub fn blanks(self) -> Blanks {
+        if self.fill_blanks { Blanks::Fill } else { Blanks::Keep }
     }
+}
+
+/// The next step for one key. `reset`, `dismiss` and `--fill-blanks` are named only with what
+/// identity must first confirm.
+pub fn next_step(Advice { step, key: Key { source, id }, .. }: Advice) -> String {
+    let who = source.label();
+    match step {
+        Step::Resync => format!("{PROGRAM} resync"),
+        Step::Wait => format!("{PROGRAM} status"),
+        Step::CompareWithDump => compare_with_dump(&[source]),
+        Step::Republish => format!(
+            "Ask identity to publish the {who} again, under a new message id. If the note then stays \
+             open, and identity confirms what is stored, run `dismiss {id}`."
+        ),
+        Step::ConfirmName => "Ask identity whether it has purged the user. If it has, it must \
+            publish the user again. If it confirms that it still has the name of each user whom \
+            `resync --dry-run` leaves as blank, run `resync --fill-blanks`."
+            .to_owned(),
+        Step::ConfirmVersion => format!(
+            "Ask identity for the {who}'s present VERSION. If that is the stored one, nothing is \
+             wrong. If identity confirms a lower one, run `reset {id} VERSION`, and then have it \
+             publish the {who} again."
+        ),
+    }
+}
+
+pub fn compare_with_dump(sources: &[Source]) -> String {
+    let flag = |source: &Source| match source {
+        Source::User => " --users FILE",
+        Source::Company => " --companies FILE",
+    };
+    format!("{PROGRAM} import --dry-run{}", String::from_iter(sources.iter().map(flag)))
 }
 
 /// What a tool says before anything else if its settings differ from the workers'.
@@ -33,51 +64,11 @@ pub fn warnings(disagreements: &[Disagreement]) -> Vec<String> {
     disagreements.iter().map(|it| format!("{it}.")).collect()
 }
 
-/// Tells how to delete a row by hand. `id` is a user's id, or a placeholder for one.
-pub fn how_to_delete(id: impl std::fmt::Display) -> String {
-    format!(
-        "No tool deletes a row. If identity never had the user, only the table's owner can: \
-         DELETE FROM wallet.user_display_replicas WHERE user_id = '{id}';"
-    )
-}
-
-/// Why a key is left as it is. It completes the sentence "It is left because".
-pub fn reason(obstacle: Obstacle) -> &'static str {
-    match obstacle {
-        Obstacle::BlankName => {
-            "its name is blank, which may be an erasure, and only a higher version may fill it; if \
-             identity still has the name, ask it to publish the user again"
-        }
-        Obstacle::NewerRecordUnapplied => {
-            "a newer record of it was not applied, and may be a purge; identity must publish it \
-             again, or give a dump that began after it"
-        }
-        Obstacle::Uncertain => "the topic cannot show which version is right, and only a dump can",
-        Obstacle::NotAccepted => "its version must be lowered, which `explain ID` tells how to do",
-        Obstacle::SettingsDiffer => {
-            "this tool's settings differ from the workers', which `status` lists, so it lowers no version"
-        }
-        Obstacle::InFlight => "the worker has yet to reach some of its records",
-        Obstacle::NoRecord => "the topic holds no upsert of it, so there is nothing to settle on",
-        Obstacle::NewerThanDump => "its version is above the dump's, and only --as-of lowers one",
-        Obstacle::WrittenSinceDump => "it was written after the dump began",
-        Obstacle::AbsentFromDump => "the dump does not have it",
-        Obstacle::SettledSinceDump => {
-            "a repair has settled it, and only a dump with a later --as-of may change it"
-        }
-        Obstacle::DoubtfulRow => "its row in the dump may be damaged, and so lowers no version",
-    }
-}
-
 /// A sentence for each kind of thing that a repair has left.
 pub fn what_was_left(repaired: &Repaired) -> Vec<String> {
-    let mut sentences = Vec::new();
-    for (&obstacle, count) in &repaired.left {
-        sentences.push(format!("Left as it is ({count}): {}.", reason(obstacle)));
-        if obstacle == Obstacle::AbsentFromDump {
-            sentences.push(how_to_delete("ID"));
-        }
-    }
+    let left = repaired.left.iter();
+    let mut sentences =
+        Vec::from_iter(left.map(|(why, count)| format!("Left as it is ({count}): {why}.")));
     if repaired.overtaken > 0 {
         let count = repaired.overtaken;
         sentences.push(format!("Left as it is ({count}): another writer changed it meanwhile."));
@@ -88,14 +79,18 @@ pub fn what_was_left(repaired: &Repaired) -> Vec<String> {
 /// The first line of a repair's report.
 pub fn repair_verdict(repaired: &Repaired, is_dry_run: bool) -> String {
     let left = repaired.left.values().sum::<u64>() + repaired.overtaken + repaired.rejected;
-    let done = match (is_dry_run, repaired.changed, repaired.users + repaired.companies) {
-        (true, 0, _) => "Nothing would change".to_owned(),
-        (true, count, _) => format!("This would change {count} of the users and companies"),
-        (false, _, 0) => "Nothing was changed".to_owned(),
-        (false, _, count) => format!("Changed {count} of the users and companies"),
+    let done = match (is_dry_run, repaired.chosen, [repaired.users, repaired.companies]) {
+        (true, [0, 0], _) => "Nothing would change".to_owned(),
+        (true, chosen, _) => format!("This would repair {}", users_and_companies(chosen)),
+        (false, _, [0, 0]) => "Nothing was changed".to_owned(),
+        (false, _, written) => format!("Repaired {}", users_and_companies(written)),
     };
     match left {
         0 => format!("{done}."),
         _ => format!("{done}. Left as they are: {left}."),
     }
+}
+
+pub fn users_and_companies([users, companies]: [u64; 2]) -> String {
+    format!("{} and {}", count(users, "user", "users"), count(companies, "company", "companies"))
 }

@@ -12,10 +12,11 @@ use super::output;
 use super::record_file::{Numbered, RecordFile};
 use crate::config::{ApplySettings, DatabaseSettings};
 use crate::decode::{Decoded, INVALID_PAYLOAD, Verdict};
-use crate::reconcile::counts::Counts;
-use crate::reconcile::ordered::{OrderedWriter, Outcomes};
-use crate::reconcile::parallel::THREADS;
 use crate::record::Source;
+use crate::repair::counts::Counts;
+use crate::repair::ordered::OrderedWriter;
+use crate::repair::parallel::THREADS;
+use crate::repair::write::Outcomes;
 use crate::replica::Event;
 
 #[derive(clap::Args)]
@@ -83,7 +84,7 @@ fn split(records: impl Iterator<Item = Numbered>) -> (Vec<Event>, Vec<InputLine>
         let content = match verdict {
             Verdict::Upsert(snapshot) => {
                 let content = LineContent::Upsert(snapshot.source(), snapshot.key());
-                events.push(Event::new(message_id, snapshot, context.time));
+                events.push(Event::new(message_id, snapshot));
                 content
             }
             Verdict::Ignored(_) => LineContent::Ignored,
@@ -123,7 +124,7 @@ impl Totals {
                     }
                     Err(reason) => {
                         let who = source.label();
-                        output::warn(&format!("line {number}: {who} {key}: rejected: {reason}"));
+                        output::warn(&format!("line {number}: {who} {key}: {reason}"));
                         self.rejected += 1;
                         json!("rejected")
                     }

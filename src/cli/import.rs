@@ -5,19 +5,18 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use chrono::{DateTime, Utc};
 use serde::Serialize;
 
-use super::advice::{self, PROGRAM};
+use super::advice::{self, FillBlanks, PROGRAM};
 use super::output::{self, Format};
 use crate::config::{ApplySettings, DatabaseSettings};
-use crate::reconcile::comparison::Comparison;
-use crate::reconcile::dump::Dump;
-use crate::reconcile::parallel::THREADS;
-use crate::reconcile::repair::{self, Change, Left, RepairRequest, Settled};
-use crate::reconcile::tally::{self, CompanyLine, Tally, UserLine};
 use crate::record::Source;
-use crate::replica::audit::{Authority, Finding, RepairOptions};
+use crate::repair::comparison::Comparison;
+use crate::repair::dump::Dump;
+use crate::repair::judge::Finding;
+use crate::repair::parallel::THREADS;
+use crate::repair::rewrite::{self, Change, Left, Request};
+use crate::repair::tally::{self, CompanyLine, Tally, UserLine};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,13 +29,8 @@ pub struct Args {
     /// List the differences, change nothing, and exit 1 if there are any
     #[arg(long)]
     dry_run: bool,
-    /// When the dump began, such as 2026-03-01T02:00:00Z; rows last written before that are replaced,
-    /// even at a higher version
-    #[arg(long, value_name = "TIME", value_parser = time_with_zone)]
-    as_of: Option<DateTime<Utc>>,
-    /// Write names that may have been erased on purpose; this can undo a purge
-    #[arg(long)]
-    fill_blanks: bool,
+    #[command(flatten)]
+    fill_blanks: FillBlanks,
     /// How many keys each list holds; all are counted
     #[arg(long, value_name = "ROWS", default_value = "100")]
     limit: usize,
@@ -56,7 +50,6 @@ struct Report {
     differences: Vec<UserLine>,
     company_differences: Vec<CompanyLine>,
     changes: Vec<Change>,
-    settled: Vec<Settled>,
     left: Vec<Left>,
     dry_run: bool,
     user_rows: u64,
@@ -77,7 +70,6 @@ struct Report {
     users_written: u64,
     companies_written: u64,
     rejected: u64,
-    keys_settled: u64,
     remarks: Vec<String>,
     next_step: Option<String>,
 }
@@ -96,9 +88,6 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     // Both headers and the schema are checked first, so that a mistake shows before the long read.
     let (users, companies) = (args.open(Source::User)?, args.open(Source::Company)?);
     database.check_schema()?;
-    if args.as_of.is_some() && args.as_of > Some(database.now()?) {
-        return Err(super::bad_usage("--as-of is in the future, by the database's clock"));
-    }
     let read = |source, dump| {
         let file = args.file_name(source);
         let report = |line, remark| output::warn(&format!("{file}: line {line}: {remark}"));
@@ -109,15 +98,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut comparison = Comparison::with_dump(database, users, companies, &args.apply)?;
 
     let sources = Vec::from_iter(Source::BOTH.into_iter().filter(|it| args.path(*it).is_some()));
-    let authority = Authority::Dump(args.as_of);
-    let request = RepairRequest {
-        options: RepairOptions {
-            authority,
-            fills_blanks: args.fill_blanks,
-            may_lower: comparison.may_lower(),
-        },
+    let request = Request {
+        blanks: args.fill_blanks.blanks(),
         sources: &sources,
-        only: None,
         dry_run: args.dry_run,
         batch_size: args.apply.batch_size,
         limit: args.limit,
@@ -127,15 +110,14 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         },
     };
     let limit = if args.dry_run { args.limit } else { 0 };
-    let (mut tally, mut differences, started_at) =
-        (Tally::default(), Vec::new(), comparison.started_at);
+    let (mut tally, mut differences) = (Tally::default(), Vec::new());
     // A company's name is stored twice: it is remembered, and its agents carry it.
     let is_different = |finding| matches!(finding, Finding::Different(_));
     let remembered = comparison.companies.0.iter().filter(|(_, it)| is_different(it.finding));
     let mut changed_companies: BTreeSet<_> = remembered.map(|(id, _)| *id).collect();
     let mut changed_users = 0;
-    let written = repair::run(&mut comparison, &request, |user| {
-        tally.add(user, started_at);
+    let written = rewrite::run(&mut comparison, &request, |user| {
+        tally.add(user, [false; 2]);
         changed_users += usize::from(is_different(user.own));
         if let Some((company, finding)) = user.company
             && is_different(finding)
@@ -148,12 +130,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         }
     })?;
 
-    // A bad or rejected row may be the very one that a partition lost.
     let invalid = user_counts.invalid + company_counts.invalid;
-    if let Some(as_of) = args.as_of.filter(|_| !args.dry_run && invalid + written.rejected == 0) {
-        sources.iter().try_for_each(|source| comparison.database.mark_dumped(*source, as_of))?;
-    }
-
+    let differing_companies =
+        || tally::companies_with(&comparison.companies, |finding| finding > Finding::NotCovered);
     let report = Report {
         warnings: advice::warnings(&comparison.disagreements),
         verdict: match invalid {
@@ -165,12 +144,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         },
         remarks: advice::what_was_left(&written),
         next_step: (!args.dry_run).then(|| format!("{PROGRAM} verify")),
-        keys_settled: written.settled,
         changes: if args.dry_run { written.first_changed } else { Vec::new() },
-        settled: written.first_settled,
         left: written.first_left,
         differences,
-        company_differences: tally::drifted_companies(&comparison.companies).take(limit).collect(),
+        company_differences: differing_companies().take(limit).collect(),
         dry_run: args.dry_run,
         user_rows: user_counts.rows,
         company_rows: company_counts.rows,
@@ -182,7 +159,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         ahead: tally.ahead,
         names_withheld: tally.names_withheld,
         not_covered: tally.not_covered,
-        companies_different: tally::drifted_companies(&comparison.companies).count(),
+        companies_different: differing_companies().count(),
         changed_at_own_version: changed_users + changed_companies.len(),
         users_written: written.users,
         companies_written: written.companies,
@@ -197,13 +174,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             report.changed_at_own_version
         ));
     }
-    let differs = tally.drift() + tally.names_withheld > 0 || report.companies_different > 0;
+    let differs =
+        tally.drift() + tally.ahead + tally.names_withheld > 0 || report.companies_different > 0;
     Ok(output::exit_status(report.invalid + report.rejected > 0 || args.dry_run && differs))
-}
-
-fn time_with_zone(text: &str) -> Result<DateTime<Utc>, &'static str> {
-    let time = DateTime::parse_from_rfc3339(text.trim()).map(|time| time.to_utc());
-    time.map_err(|_| "expected a time with its zone, such as 2026-03-01T05:00:00+03:00")
 }
 
 impl Args {

@@ -4,12 +4,14 @@ mod advice;
 mod apply;
 mod check;
 mod decode;
+mod dismiss;
 mod dlq;
 mod explain;
 mod import;
 mod migrate;
 mod output;
 mod record_file;
+mod reset;
 mod resync;
 mod run;
 mod skip;
@@ -59,18 +61,18 @@ enum Command {
     /// Reads the topics outside the consumer group and changes nothing. It shows ids, never names.
     /// Before `migrate`, it rehearses a cut-over on the table of the group's present consumer.
     Verify(verify::Args),
-    /// Tell one user's or company's story: its records, what is stored, the cause and the next step
+    /// Tell one user's or company's story: its records, what is stored, the finding and the next step
     ///
     /// Changes nothing, and shows a person's name as initials. Exits 1 if the finding is drift.
     Explain(explain::Args),
     /// Repair what `verify` finds, and fill in known company names
     ///
-    /// It lowers a version only with --accept-latest, and leaves a name blank if it may have been
-    /// erased. It is safe beside running workers, and safe to interrupt.
+    /// It never lowers a version, and writes no name that may have been erased.
+    /// It is safe beside running workers, and safe to interrupt.
     Resync(resync::Args),
     /// Load a CSV dump of identity, or with --dry-run compare the replica with one; needs no Kafka
     ///
-    /// Rows are validated as events are, and replace a higher version only with --as-of. It is safe
+    /// Rows are validated as events are, and never replace a higher version. It is safe
     /// beside running workers, and safe to interrupt. A bad row is reported by its line, and the rest
     /// load.
     Import(import::Args),
@@ -79,6 +81,16 @@ enum Command {
     /// The log, /readyz and `status` name that record. Leave the workers running. Its row stays out
     /// of date, and `verify` shows it, until a newer event or `resync` writes it.
     Skip(skip::Args),
+    /// End the notes that no record will close, once identity has confirmed the rows
+    ///
+    /// Writes no row. Name the users or companies whose rows identity has confirmed, or give --before
+    /// once both dumps are in hand, and `import` them afterwards.
+    Dismiss(dismiss::Args),
+    /// Free a user or company whose version is above identity's, once identity has confirmed its own
+    ///
+    /// Lowers the stored version to just below VERSION, and makes void every record of that id that
+    /// Kafka holds now. Writes no name: identity must then publish the user or company again.
+    Reset(reset::Args),
     /// List or redrive dead letters
     #[command(subcommand)]
     Dlq(dlq::DlqCommand),
@@ -146,6 +158,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Decode(args) => decode::run(&args)?,
         Command::Status(args) => return status::run(&args),
         Command::Skip(args) => skip::run(&args)?,
+        Command::Dismiss(args) => dismiss::run(&args)?,
+        Command::Reset(args) => reset::run(&args)?,
         Command::Dlq(command) => dlq::run(&command)?,
         Command::Man { directory } => clap_mangen::generate_to(interface(), directory)?,
     }

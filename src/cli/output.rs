@@ -67,6 +67,11 @@ pub fn warn(line: &str) {
     _ = writeln!(io::stderr(), "{}", printable(line));
 }
 
+/// A number with its noun, such as `1 user` or `2 users`.
+pub fn count(number: u64, one: &str, many: &str) -> String {
+    format!("{number} {}", if number == 1 { one } else { many })
+}
+
 pub fn exit_status(has_found_a_fault: bool) -> ExitCode {
     ExitCode::from(u8::from(has_found_a_fault))
 }

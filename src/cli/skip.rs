@@ -3,7 +3,6 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, bail};
-use chrono::Utc;
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -11,8 +10,9 @@ use super::output::{self, Format};
 use crate::config::{DatabaseSettings, KafkaSettings, MetadataSettings, TopicSettings};
 use crate::decode::{self, Decoded, Verdict};
 use crate::kafka::{FetcherSetting, Scan};
-use crate::postgres::{Blockage, Error, Position};
-use crate::record::{Place, TopicPartition};
+use crate::postgres::{Blockage, Error, Position, SkippedRecord};
+use crate::record::{Origin, Place, TopicPartition};
+use crate::repair::skip;
 use crate::replica::{Event, MessageId, Version};
 
 #[derive(clap::Args)]
@@ -68,24 +68,23 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
 
     let mut scan = Scan::open(&cluster, partition.clone(), FetcherSetting::Wire)?;
-    let topic_id = scan.reader.topic_id();
-    let position = database.position(&partition, topic_id)?;
+    let position = database.position(scan.reader.log(), args.partition)?;
     let position = position
         .with_context(|| format!("no worker has begun {partition}, so there is nothing to skip"))?;
     let record = scan.record_at(offset)?;
     let record = record.with_context(|| format!("{partition} has no record at offset {offset}"))?;
-    let Decoded { verdict, message_id, context } =
+    let Decoded { verdict, message_id, .. } =
         decode::decode(&args.metadata.names(), source, &record);
     let Verdict::Upsert(snapshot) = verdict else { bail!(refusal(&partition, &position, offset)) };
-    let (place, time) =
-        (Place { partition: args.partition, offset }, context.time.or(Some(Utc::now())));
-    let event = Event { message_id, snapshot, time, place, correction: None };
+    let event = Event { message_id, snapshot, place: Place { partition: args.partition, offset } };
 
-    let already_skipped = database.is_skipped(&partition, topic_id, &event)?;
+    let already_skipped =
+        database.is_skipped(&SkippedRecord { log: &position.log, event: &event })?;
     let reason = match &position.blockage {
         _ if already_skipped => None,
         Some(Blockage { cause, is_record: true }) if position.next_offset == offset => {
-            match database.skip(&partition, topic_id, &event) {
+            let origin = Origin { source, partition: partition.clone() };
+            match skip::run(&database, &origin, &position, &event) {
                 Err(Error::PositionMoved) => {
                     bail!("nothing was skipped: {partition} has just moved on")
                 }

@@ -63,7 +63,7 @@ pub struct MetadataSettings {
     /// A header or field that holds the event's time; it wins over the usual ones
     #[arg(long, env = "WALLET_SYNC_TIME_NAME", value_name = "NAME")]
     #[arg(value_parser = Tidy(name))]
-    pub(super) time_name: Option<String>,
+    time_name: Option<String>,
 
     /// A header or field that holds the traceparent or correlation id; it wins over the usual ones
     #[arg(long, env = "WALLET_SYNC_CORRELATION_NAME", value_name = "NAME")]

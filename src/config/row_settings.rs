@@ -29,7 +29,6 @@ pub fn row_settings(
     if let Some(it) = metadata {
         add("WALLET_SYNC_MESSAGE_ID_NAME", non_blank(&it.message_id_name).collect());
         add("WALLET_SYNC_EVENT_TYPE_NAME", non_blank(&it.event_type_name).collect());
-        add("WALLET_SYNC_TIME_NAME", non_blank(&it.time_name).collect());
         add("WALLET_SYNC_USER_UPSERT_TYPES", non_blank(&it.user_upsert_types).collect());
         add("WALLET_SYNC_COMPANY_UPSERT_TYPES", non_blank(&it.company_upsert_types).collect());
     }

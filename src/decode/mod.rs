@@ -50,7 +50,6 @@ pub struct Context {
     pub offset: i64,
     /// When the event happened, or else its record's timestamp.
     pub time: Option<DateTime<Utc>>,
-    pub has_own_time: bool,
     /// Whom the record is about, if it is not an upsert. It is boxed because few records are such.
     pub about: Option<Box<About>>,
     pub correlation: Correlation,
@@ -149,13 +148,11 @@ pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded
         let record_key = || key_id(record.key.as_deref()?).filter(|id| !id.is_nil());
         Box::new(About { key: key.or_else(record_key), version })
     });
-    let own_time = metadata.time();
     Decoded {
         message_id: metadata.message_id(own_ids),
         context: Context {
             offset: record.offset,
-            time: own_time.or(record.timestamp),
-            has_own_time: own_time.is_some(),
+            time: metadata.time().or(record.timestamp),
             about,
             correlation: metadata.correlation(),
             contract_mismatch: is_ours && metadata.contract_mismatch(),

@@ -11,7 +11,7 @@ use super::error::AclResource;
 use super::offsets::{Bound, LedPartition};
 use super::versions::NO_EPOCH;
 use super::{Cluster, Error};
-use crate::record::{EpochOffset, TopicPartition};
+use crate::record::{EpochOffset, Log, TopicPartition};
 
 /// The last Fetch version that followers refuse (KIP-392).
 const FETCH_FROM_LEADER_ONLY: i16 = 10;
@@ -40,6 +40,11 @@ impl Leader {
         let resource = AclResource::Topic(topic.name);
         let (partition, cluster_id, topic_id) = (partition.clone(), topic.cluster_id, topic.id);
         Ok(Leader { partition, cluster_id, topic_id, epoch, connection, resource })
+    }
+
+    pub fn log(&self) -> Log {
+        let (cluster_id, topic) = (self.cluster_id.clone(), self.partition.topic.clone());
+        Log { cluster_id, topic, topic_id: self.topic_id }
     }
 
     pub fn offset_at(&mut self, bound: Bound) -> Result<i64, Error> {

@@ -15,7 +15,7 @@ use super::connection::Connection;
 use super::error::AclResource;
 use super::versions::{NO_EPOCH, topic_name};
 use super::{Address, Cluster, Error};
-use crate::record::TopicPartition;
+use crate::record::{Log, TopicPartition};
 
 /// The Metadata version that first reports the client's rights.
 const WITH_RIGHTS: i16 = 8;
@@ -110,6 +110,10 @@ impl Cluster {
 }
 
 impl Topic {
+    pub fn log(&self) -> Log {
+        Log { cluster_id: self.cluster_id.clone(), topic: self.name.clone(), topic_id: self.id }
+    }
+
     pub fn partitions(&self) -> Vec<TopicPartition> {
         let partition = |&index| TopicPartition { topic: self.name.clone(), index };
         self.leaders.keys().map(partition).collect()

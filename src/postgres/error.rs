@@ -27,6 +27,11 @@ pub enum Error {
     DiskFull(String),
     #[error("the schema is missing or out of date ({0}); run `wallet-identity-sync migrate`")]
     Schema(String),
+    #[error(
+        "the schema is at migration {0}, which a newer release made; install that release, since \
+         this one may misread its tables"
+    )]
+    NewerSchema(i32),
     #[error("PostgreSQL: {0}; grant the role what docs/security.md lists")]
     Denied(String),
     #[error("PostgreSQL: {0}; another session holds the writers' advisory lock")]
@@ -54,16 +59,13 @@ pub enum Error {
         "{0}; other rows fail too, so no record is at fault: `check` lists what the table has added"
     )]
     EveryRow(Box<Error>),
-    /// Another writer got to the same row or message id first. Reading again settles it.
+    /// Another writer got to the same row, message id or note first. Reading again settles it.
     #[error("another writer changed the same rows")]
     Conflict,
     /// A write changed fewer rows than it should. That counts as a conflict unless it keeps
     /// happening.
     #[error("a trigger or policy on wallet.user_display_replicas dropped the write")]
     Unwritten,
-    /// A record's time decides what becomes of it, and the `kafka` crate did not show its timestamp.
-    #[error("a record's timestamp is needed")]
-    Undated,
     /// The stored position is not where the batch starts, and nothing was written.
     #[error("the stored position has moved")]
     PositionMoved,
@@ -80,7 +82,7 @@ impl Error {
     /// After any other error the connection is dropped, since the primary may be elsewhere by now.
     pub(super) fn leaves_connection_usable(&self) -> bool {
         use Error::*;
-        matches!(self, Conflict | Unwritten | Undated | PositionMoved)
+        matches!(self, Conflict | Unwritten | PositionMoved)
             || matches!(self, LockTimeout(_) | Cancelled(_) | Rejected(_))
     }
 }
@@ -110,7 +112,7 @@ impl From<postgres::Error> for Error {
 fn is_on_our_key(error: &DbError) -> bool {
     match error.table() {
         _ if is_in_function(error) => false,
-        Some("identity_sync_inbox") => true,
+        Some("identity_sync_inbox" | "identity_sync_notes") => true,
         Some("user_display_replicas") => error.detail().is_some_and(|it| it.contains("(user_id)=")),
         _ => false,
     }

@@ -1,4 +1,4 @@
-//! Everything that knows SQL. It knows nothing of Kafka.
+//! The connections, the schema and the worker's SQL. It knows nothing of Kafka.
 //!
 //! Invariant: every write to the replica or to a position holds the writers' lock, and reads what it
 //! depends on under that lock.

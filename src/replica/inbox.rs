@@ -32,7 +32,7 @@ mod tests {
         let company =
             CompanySnapshot { id: CompanyId(Uuid::max()), name: "A".into(), version: Version(1) };
         let events = [Some("b"), Some("a"), None, Some("b"), None].map(|id| {
-            Event::new(id.map(|id| MessageId(id.into())), Snapshot::Company(company.clone()), None)
+            Event::new(id.map(|id| MessageId(id.into())), Snapshot::Company(company.clone()))
         });
         let ids = ids(&events.each_ref());
         assert_eq!(ids, [&MessageId("a".into()), &MessageId("b".into())]);

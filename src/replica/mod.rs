@@ -3,17 +3,18 @@
 //! Invariant: a batch is planned by stepping through its events one at a time, so however a
 //! history is cut into batches, the rows and outcomes are the same.
 
-pub mod audit;
 pub mod companies;
 pub mod inbox;
 mod model;
+pub mod notes;
 pub mod users;
+pub mod voids;
 
 use std::time::Duration;
 
 pub use model::{
-    Company, CompanyId, CompanyName, CompanySnapshot, Correction, DisplayName, Event, Key,
-    MessageId, Row, Snapshot, UserId, UserSnapshot, Version,
+    Company, CompanyId, CompanyName, CompanySnapshot, DisplayName, Event, Key, MessageId, Row,
+    Snapshot, UserId, UserSnapshot, Version,
 };
 use serde::Serialize;
 
@@ -58,7 +59,7 @@ impl Rules {
 
     /// Whether a snapshot at `version` gets past `guard` (INV-WLT-UDR-1 and 2). A null guard is
     /// older than any version, which is how `Option` orders.
-    fn admits(self, version: Version, guard: Option<Version>) -> bool {
+    pub fn admits(self, version: Version, guard: Option<Version>) -> bool {
         match self {
             Rules::Consume(_) => Some(version) > guard,
             Rules::Repair => Some(version) >= guard,

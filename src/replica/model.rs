@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -14,29 +13,7 @@ use crate::record::{Place, Source};
 pub struct Event {
     pub message_id: Option<MessageId>,
     pub snapshot: Snapshot,
-    /// When it happened, or else its record's timestamp. The `kafka` crate shows no timestamps, so
-    /// the worker looks them up when they matter. In a tool, an event without a time counts as new.
-    pub time: Option<DateTime<Utc>>,
     pub place: Place,
-    /// This is set by a repair that must get past the version guard.
-    pub correction: Option<Box<Correction>>,
-}
-
-/// The terms on which a repair's snapshot replaces what is stored, though its version is no higher.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Correction {
-    /// The version that was stored when the repair was chosen, and whether the name was blank then.
-    /// If either has changed since, nothing is written.
-    pub seen: Version,
-    pub was_blank: bool,
-    /// The key's records that are dated before this become stale.
-    pub settles: Option<DateTime<Utc>>,
-    /// Ends the key's note, if it is still the one that was made at this time.
-    pub ends_note: Option<DateTime<Utc>>,
-    /// For a company: whether agents at a higher version take its name too.
-    pub lowers_agents: bool,
-    /// When the dump began, if the snapshot is from one.
-    pub dumped_at: Option<DateTime<Utc>>,
 }
 
 /// A user or a company.
@@ -108,13 +85,9 @@ pub struct MessageId(pub String);
 pub struct DisplayName(Arc<str>);
 
 impl Event {
-    /// An event that a tool applies, and that therefore has no place in a topic.
-    pub fn new(
-        message_id: Option<MessageId>,
-        snapshot: Snapshot,
-        time: Option<DateTime<Utc>>,
-    ) -> Event {
-        Event { message_id, snapshot, time, place: Place::default(), correction: None }
+    /// An event that has no place in a topic.
+    pub fn new(message_id: Option<MessageId>, snapshot: Snapshot) -> Event {
+        Event { message_id, snapshot, place: Place::default() }
     }
 }
 
@@ -154,7 +127,7 @@ impl Snapshot {
 
     /// Whether it has no name, as after a purge. A company always has one.
     pub fn is_blank(&self) -> bool {
-        matches!(self, Snapshot::User(user) if user.display_name.reveal().trim().is_empty())
+        matches!(self, Snapshot::User(user) if user.display_name.is_blank())
     }
 
     /// The name as it may be shown: a person's as initials.
@@ -190,6 +163,10 @@ impl Company {
 impl DisplayName {
     pub fn new(name: impl Into<Arc<str>>) -> DisplayName {
         DisplayName(name.into())
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.0.trim().is_empty()
     }
 
     pub fn reveal(&self) -> &str {

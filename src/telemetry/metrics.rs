@@ -95,7 +95,7 @@ impl Metrics {
             )?,
             version_regressions: by_source(
                 "version_regressions_total",
-                "Later events with other contents and no higher a version",
+                "Stale events that differ from a row written over a minute before",
             )?,
             throttled_seconds: register(
                 &registry,

@@ -3,10 +3,9 @@
 use std::time::SystemTime;
 
 use super::Worker;
-use super::batcher::{FetchedBatch, PassedOver};
+use super::batcher::FetchedBatch;
 use crate::postgres::Applied;
 use crate::record::Origin;
-use crate::replica::Outcome;
 use crate::telemetry::Timing;
 
 /// Reports a committed transaction. `applied` is about the batch's next events, and `position` is
@@ -23,7 +22,8 @@ pub fn report(
     let timing = Timing { fetched: batch.fetched, submitted, settled: SystemTime::now() };
     let records = std::iter::zip(&batch.events[batch.applied..], &batch.contexts[batch.applied..]);
     for ((event, context), effect) in records.clone().zip(&applied.effects) {
-        if effect.is_regression(event) {
+        // In a replay or a backlog, old events that differ from their rows are the rule.
+        if effect.contradicts_old_row && batch.is_live {
             reporter.regressed(origin, event, context);
         }
     }
@@ -34,14 +34,7 @@ pub fn report(
     metrics.names_withheld.inc_by(applied.names_withheld);
     batch.applied += applied.effects.len();
 
-    while let Some((context, record)) =
-        batch.passed_over.pop_front_if(|(it, _)| it.offset < position)
-    {
-        match record {
-            PassedOver::Ignored(ignored) => reporter.ignored(origin, ignored),
-            PassedOver::Superseded(event) => {
-                reporter.applied(origin, timing, [(&event, &context, Outcome::Stale)].into_iter());
-            }
-        }
+    while let Some((_, ignored)) = batch.ignored.pop_front_if(|(offset, _)| *offset < position) {
+        reporter.ignored(origin, ignored);
     }
 }

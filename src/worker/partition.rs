@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use chrono::Utc;
 use slog::{error, info, o, warn};
 
 use super::Worker;
@@ -14,8 +13,15 @@ use super::task::Task;
 use crate::kafka::{Discontinuity, Reader};
 use crate::postgres::{self, Position, PositionStep, Start};
 use crate::record::Place;
-use crate::replica::audit::{NoteReason, Unapplied};
+use crate::replica::notes::{NoteReason, Unapplied};
 use crate::threads::Signal;
+
+/// A partition that is ready to be consumed.
+struct Opened {
+    reader: Reader,
+    position: Position,
+    is_caught_up: bool,
+}
 
 pub fn run(task: &Task, mut group_offset: Option<i64>, stop: Signal) -> Result<(), Stopped> {
     let partition = &task.state.partition;
@@ -23,14 +29,17 @@ pub fn run(task: &Task, mut group_offset: Option<i64>, stop: Signal) -> Result<(
         task.worker.log.new(o!("partition" => partition.index, "topic" => partition.topic.clone()));
     let mut retrier = Retrier::new(&task.worker, log, task.state.last_error.clone(), stop);
     let (mut left_at, mut dead_lettered_below) = (0, 0);
-    while let Some((reader, position)) = retrier.retry(|| seek(task, group_offset))? {
+    while let Some(Opened { reader, position, is_caught_up }) =
+        retrier.retry(|| seek(task, group_offset))?
+    {
         info!(retrier.log, "resumed"; "offset" => position.next_offset);
         // After a `skip` the letters ahead are sent already. A replay sends them again.
         if position.next_offset <= left_at {
             dead_lettered_below = 0;
         }
+        let log = retrier.log.clone();
         let mut consumer =
-            Consumer::new(task, retrier.log.clone(), reader, position, dead_lettered_below);
+            Consumer::new(task, log, reader, position, is_caught_up, dead_lettered_below);
         let interruption = consumer.run(&mut retrier);
         let (position, sent_below) = consumer.finish();
         (left_at, dead_lettered_below) = (position.next_offset, sent_below);
@@ -53,7 +62,7 @@ pub fn run(task: &Task, mut group_offset: Option<i64>, stop: Signal) -> Result<(
 
 /// Opens the partition at its stored position. It returns `None` once the session has lapsed, since
 /// the position may be a new owner's by then.
-fn seek(task: &Task, group_offset: Option<i64>) -> Result<Option<(Reader, Position)>, Failure> {
+fn seek(task: &Task, group_offset: Option<i64>) -> Result<Option<Opened>, Failure> {
     let Task { worker, state, .. } = task;
     let mut reader =
         Reader::open(&worker.cluster, &state.partition, worker.settings.run.kafka_fetcher)?;
@@ -63,17 +72,12 @@ fn seek(task: &Task, group_offset: Option<i64>) -> Result<Option<(Reader, Positi
         return Ok(None);
     }
     let group_offset = group_offset.map(|offset| offset.max(offsets.start));
-    let start = Start {
-        cluster_id: reader.cluster_id(),
-        group_id: &worker.settings.kafka.group,
-        topic_id: reader.topic_id(),
-        offsets,
-        group_offset,
-    };
-    let position = worker.database.resume(&state.partition, &start)?;
+    let (partition, group_id) = (state.partition.index, &worker.settings.kafka.group);
+    let start = Start { log: reader.log(), partition, group_id, offsets, group_offset };
+    let position = worker.database.resume(&start)?;
     state.advance(position.next_offset, end);
-    reader.resume(position.next_offset, position.read_up_to);
-    Ok(Some((reader, position)))
+    reader.resume(position.next_offset, position.read_up_to());
+    Ok(Some(Opened { reader, is_caught_up: position.next_offset >= end.offset, position }))
 }
 
 /// Reports a gap or a truncation, and moves the position past it. The report comes first: if the
@@ -86,38 +90,31 @@ fn step_over(
 ) -> Result<(), Stopped> {
     let Worker { metrics, database, .. } = &*task.worker;
     let (from, source) = (position.next_offset, [task.state.source.label()]);
-    let (to, reason) = match discontinuity {
+    let loss = |reason, offset| {
+        let place = Place { partition: task.state.partition.index, offset };
+        vec![Unapplied { key: None, version: None, reason, place }]
+    };
+    let (to, unapplied) = match discontinuity {
         Discontinuity::TopicReplaced => {
             warn!(retrier.log, "topic-replaced");
             return Ok(());
         }
+        // Retention has overtaken a replay, and taken only what was read before.
+        Discontinuity::Deleted { start } if start <= position.furthest_offset => {
+            (start, Vec::new())
+        }
         Discontinuity::Deleted { start } => {
             metrics.offset_gaps.with_label_values(&source).inc();
-            error!(retrier.log, "offset-gap"; "to" => start, "from" => from);
-            (start, NoteReason::OffsetGap)
+            error!(retrier.log, "offset-gap"; "to" => start, "from" => position.furthest_offset);
+            (start, loss(NoteReason::OffsetGap, position.furthest_offset))
         }
         Discontinuity::Truncated { resume_at, is_certain } => {
             metrics.log_truncations.with_label_values(&source).inc();
             error!(retrier.log, "log-truncated"; "certain" => is_certain, "to" => resume_at, "from" => from);
-            (resume_at, NoteReason::LogTruncated)
+            (resume_at, loss(NoteReason::LogTruncated, resume_at))
         }
     };
-    let loss = Unapplied {
-        source: task.state.source,
-        key: None,
-        version: None,
-        reason,
-        place: Place { partition: task.state.partition.index, offset: from.min(to) },
-        time: Some(Utc::now()),
-    };
-    let step = PositionStep {
-        partition: task.state.partition.clone(),
-        topic_id: position.topic_id,
-        from,
-        to,
-        epoch: None,
-        unapplied: vec![loss],
-    };
+    let step = PositionStep { unapplied, ..position.step(&task.state.origin(), to) };
     retrier.retry(|| match database.reposition(&step) {
         Err(postgres::Error::PositionMoved) => Ok(()),
         result => Ok(result?),

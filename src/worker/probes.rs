@@ -30,7 +30,7 @@ pub fn ping_database(worker: &Worker, retrier: &Retrier) -> Result<Infallible, S
     }
 }
 
-/// Keeps the gauge of open notes current. A note also closes through a repair or another instance,
+/// Keeps the gauge of open notes current. A note also closes through a tool or another instance,
 /// so they are counted where they are stored. While that fails, the last count stands.
 pub fn count_notes(worker: &Worker, retrier: &Retrier) -> Result<Infallible, Stopped> {
     loop {

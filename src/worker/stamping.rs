@@ -96,7 +96,7 @@ fn watch_ends(
     for freshness in stamped {
         for (source, topic) in Source::BOTH.into_iter().zip(topics) {
             let read_up_to = |topic: &Topic, index| {
-                let stored = freshness.position(&topic.name, index, topic.id, &topic.cluster_id)?;
+                let stored = freshness.position(&topic.log(), index)?;
                 Some(EpochOffset { epoch: stored.epoch.unwrap_or(-1), offset: stored.next_offset })
             };
             let failure = &mut failures[source as usize];

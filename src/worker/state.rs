@@ -105,11 +105,10 @@ impl WorkerState {
     }
 
     /// When the last stamp looked, if it found this position stored.
-    pub fn confirmed_at(&self, partition: &TopicPartition, position: &Position) -> Option<Instant> {
-        let Membership { instance, last_stamp, .. } = &*lock(&self.membership);
-        let (stamp, cluster_id) = (last_stamp.as_ref()?, instance.cluster_id.as_ref()?);
-        let TopicPartition { topic, index } = partition;
-        let stored = stamp.freshness.position(topic, *index, position.topic_id, cluster_id)?;
+    pub fn confirmed_at(&self, partition: i32, position: &Position) -> Option<Instant> {
+        let membership = lock(&self.membership);
+        let stamp = membership.last_stamp.as_ref()?;
+        let stored = stamp.freshness.position(&position.log, partition)?;
         (stored.next_offset == position.next_offset).then_some(stamp.asked_at)
     }
 

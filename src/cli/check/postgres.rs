@@ -6,28 +6,20 @@ use super::{Report, passed};
 use crate::config::TopicSettings;
 use crate::postgres::{Blockage, Database, Error, Position};
 use crate::record::TopicPartition;
+use crate::repair::table;
 
 impl Report {
     pub(super) fn check_postgres(&mut self, database: &Database, topics: &TopicSettings) {
-        if !self.check("postgres", || passed(database.describe()?)) {
+        if !self.check("postgres", || passed(table::describe(database)?)) {
             return;
         }
         self.check_schema(database);
         self.check("grants", || {
             let missing = database.missing_grants()?;
-            ensure!(
-                missing.is_empty(),
-                "the role needs GRANT {}; `wallet-identity-sync migrate` grants those on the \
-                 tables that this release added",
-                missing.join("; GRANT ")
-            );
+            ensure!(missing.is_empty(), "the role needs GRANT {}", missing.join("; GRANT "));
             passed("sufficient")
         });
         self.check_progress(database, topics);
-        // If the catalogs cannot be read, the check of the schema has said why.
-        for speedup in database.speedups().unwrap_or_default() {
-            self.check("speed", || passed(speedup));
-        }
     }
 
     /// Reports what the workers are stuck on. If that cannot be read, an earlier check has said

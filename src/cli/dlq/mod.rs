@@ -7,7 +7,7 @@ mod redrive;
 use crate::config::TopicSettings;
 use crate::dead_letter::DeadLetter;
 use crate::kafka::{Cluster, Scan};
-use crate::reconcile::progress;
+use crate::repair::progress;
 
 #[derive(clap::Subcommand)]
 pub enum DlqCommand {

@@ -1,6 +1,5 @@
 //! `dlq redrive`: applies the letters whose records now decode.
 
-use std::collections::BTreeMap;
 use std::mem;
 
 use anyhow::ensure;
@@ -8,22 +7,26 @@ use serde::Serialize;
 
 use super::each_letter;
 use super::originals::Originals;
-use crate::cli::advice;
+use crate::cli::advice::{self, FillBlanks};
 use crate::cli::output::{self, Format};
 use crate::config::{ToolSettings, row_settings};
 use crate::dead_letter::DeadLetter;
 use crate::decode::{self, Decoded, MetadataNames, Verdict};
-use crate::postgres::{Database, KeyRange};
-use crate::reconcile::counts::Counts;
+use crate::postgres::Database;
 use crate::record::Place;
-use crate::replica::audit::{Note, Obstacle};
-use crate::replica::{Event, Key, Rules, Snapshot, Version};
+use crate::repair::counts::Counts;
+use crate::repair::judge::Obstacle;
+use crate::repair::topics::current_logs;
+use crate::repair::write::{self, Provenance, Refusal, Safeguards};
+use crate::replica::{Event, Outcome};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Count the letters that would be applied, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    fill_blanks: FillBlanks,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -43,6 +46,8 @@ struct Report {
     rejected: u64,
     /// Letters that were left because a newer record of their key is unapplied, and may be a purge.
     outdated: u64,
+    /// Letters that were left because their user's stored name is blank, and may have been erased.
+    blank_name: u64,
     ignored: u64,
     still_invalid: u64,
     /// Letters whose record is neither in the letter nor in its topic.
@@ -58,10 +63,7 @@ struct Redrive<'a> {
     originals: Originals<'a>,
     /// Events yet to be written, each with its letter's [`label`].
     pending: Vec<(String, Event)>,
-    /// Whom each letter that now decodes is about, by its record's place and time in milliseconds.
-    keys: BTreeMap<(Place, i64), Key>,
-    /// The highest version among each key's letters that now decode.
-    highest: BTreeMap<Key, Version>,
+    safeguards: Safeguards,
     report: Report,
 }
 
@@ -77,11 +79,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         names: metadata.names(),
         originals: Originals::new(&cluster, topics),
         pending: Vec::new(),
-        keys: BTreeMap::new(),
-        highest: BTreeMap::new(),
+        safeguards: Safeguards {
+            blanks: args.fill_blanks.blanks(),
+            provenance: Provenance::DeadLetters(current_logs(&cluster, topics)?),
+        },
         report: Report { warnings, dry_run: args.dry_run, ..Report::default() },
     };
-    each_letter(&cluster, topics, |letter| redrive.survey(letter))?;
     each_letter(&cluster, topics, |letter| redrive.add(letter))?;
     redrive.flush()?;
     let Report { letters, would_apply, applied, .. } = &redrive.report;
@@ -98,22 +101,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 }
 
 impl Redrive<'_> {
-    fn survey(&mut self, letter: Option<DeadLetter>) -> anyhow::Result<()> {
-        let Some(letter) = letter else { return Ok(()) };
-        let source = self.args.settings.topics.source_of(&letter.topic);
-        let record = self.originals.find(&letter)?.ok();
-        let decoded =
-            source.zip(record).map(|(source, it)| decode::decode(&self.names, source, &it));
-        if let Some(Decoded { verdict: Verdict::Upsert(snapshot), context, .. }) = decoded {
-            let (key, place) =
-                (Key::of(&snapshot), Place { partition: letter.partition, offset: letter.offset });
-            self.keys.extend(context.time.map(|time| ((place, time.timestamp_millis()), key)));
-            let highest = self.highest.entry(key).or_default();
-            *highest = snapshot.version().max(*highest);
-        }
-        Ok(())
-    }
-
     fn add(&mut self, letter: Option<DeadLetter>) -> anyhow::Result<()> {
         let ToolSettings { topics, apply, .. } = &self.args.settings;
         self.report.letters += 1;
@@ -130,17 +117,12 @@ impl Redrive<'_> {
                 return Ok(());
             }
         };
-        let Decoded { verdict, message_id, context } = decode::decode(&self.names, source, &record);
+        let Decoded { verdict, message_id, .. } = decode::decode(&self.names, source, &record);
         match verdict {
-            Verdict::Upsert(snapshot) if self.is_outdated(&snapshot)? => {
-                self.report.outdated += 1;
-                let reason = advice::reason(Obstacle::NewerRecordUnapplied);
-                output::warn(&format!("{}: its key is left because {reason}", label(&letter)));
-            }
-            Verdict::Upsert(_) if self.args.dry_run => self.report.would_apply += 1,
             Verdict::Upsert(snapshot) => {
                 let label = format!("{}, {} {}", label(&letter), source.label(), snapshot.key());
-                self.pending.push((label, Event::new(message_id, snapshot, context.time)));
+                let place = Place { partition: letter.partition, offset: letter.offset };
+                self.pending.push((label, Event { message_id, snapshot, place }));
             }
             Verdict::Ignored(_) => self.report.ignored += 1,
             Verdict::Invalid(_) => self.report.still_invalid += 1,
@@ -151,32 +133,23 @@ impl Redrive<'_> {
         Ok(())
     }
 
-    /// Whether a note says that this name is out of date. A note does not count if another letter
-    /// will close it, or if its record was misread and is about someone else.
-    fn is_outdated(&self, snapshot: &Snapshot) -> anyhow::Result<bool> {
-        let key = Key::of(snapshot);
-        let stands = |note: &Note| {
-            let subject = self.keys.get(&(note.place, note.time.timestamp_millis()));
-            note.outdates(self.highest.get(&key).copied()) && subject.is_none_or(|it| *it == key)
-        };
-        let notes =
-            self.database.notes(KeyRange { source: key.source, last: None, only: Some(key.id) })?;
-        Ok(notes.iter().any(|(_, note)| note.forbids(snapshot) && stands(note)))
-    }
-
     fn flush(&mut self) -> anyhow::Result<()> {
-        if self.pending.is_empty() {
-            return Ok(());
-        }
         let (labels, events): (Vec<_>, Vec<_>) = mem::take(&mut self.pending).into_iter().unzip();
-        let rules = Rules::Consume(self.args.settings.apply.company_names);
-        for (label, result) in labels.iter().zip(self.database.apply_each(events, rules)?) {
-            match result {
-                Ok(outcome) => self.report.applied.add(outcome),
-                Err(rejection) => {
-                    self.report.rejected += 1;
-                    output::warn(&format!("{label}: rejected: {rejection}"));
-                }
+        let (rules, report) = (self.args.settings.apply.rules(), &mut self.report);
+        let outcomes = match self.args.dry_run {
+            true => write::foresee(&self.database, &events, rules, &self.safeguards)?,
+            false => write::apply_each(&self.database, &events, rules, Some(&self.safeguards))?,
+        };
+        for (label, outcome) in labels.iter().zip(outcomes) {
+            if let Err(refusal) = &outcome {
+                output::warn(&format!("{label}: {refusal}"));
+            }
+            match outcome {
+                Ok(Outcome::Upserted) if self.args.dry_run => report.would_apply += 1,
+                Ok(outcome) => report.applied.add(outcome),
+                Err(Refusal::Held(Obstacle::BlankName)) => report.blank_name += 1,
+                Err(Refusal::Held(_)) => report.outdated += 1,
+                Err(Refusal::Rejected(_)) => report.rejected += 1,
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! `explain`: one user's or company's records, what is stored, the cause and the next step.
+//! `explain`: one user's or company's records, what is stored, the finding and the next step.
 
 mod diagnosis;
 
@@ -13,17 +13,21 @@ use super::advice;
 use super::output::{self, Format};
 use crate::config::ToolSettings;
 use crate::decode::Ignored;
-use crate::postgres::OpenNote;
-use crate::reconcile::story::{Story, StoryRecord};
 use crate::record::Source;
-use crate::replica::audit::{Column, Finding, JudgedUser, Role, StoredRow};
-use crate::replica::{CompanyId, Key, Snapshot, Version};
+use crate::repair::judge::{Column, Finding, JudgedUser, StoredRow};
+use crate::repair::notes::OpenNote;
+use crate::repair::story::{Fate, Story, StoryRecord};
+use crate::replica::notes::NoteReason;
+use crate::replica::{CompanyId, Outcome, Snapshot, Version};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A user's or a company's id
     #[arg(value_parser = super::guid)]
     id: Uuid,
+    /// How many of the latest records to list from each partition
+    #[arg(long, value_name = "RECORDS", default_value = "20")]
+    limit: usize,
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
@@ -31,11 +35,12 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
     warnings: Vec<String>,
     records: Vec<ShownRecord>,
     /// The open notes of the id, and of the user's company.
-    notes: Vec<OpenNote>,
+    notes: &'a [OpenNote],
+    earlier_records: u64,
     id: Uuid,
     /// Whether the id is a user's or a company's, or `None` if nothing is known of it.
     kind: Option<Source>,
@@ -51,7 +56,7 @@ struct Report {
 
 #[derive(Serialize)]
 struct ShownRecord {
-    time: DateTime<Utc>,
+    time: Option<DateTime<Utc>>,
     source: Source,
     partition: i32,
     offset: i64,
@@ -66,7 +71,7 @@ struct ShownRecord {
 }
 
 #[derive(Serialize)]
-pub struct ShownRow {
+struct ShownRow {
     /// The person's name, shown as initials.
     display_name: String,
     identity_user_version: Option<Version>,
@@ -79,28 +84,27 @@ pub struct ShownRow {
 #[derive(Serialize)]
 struct ShownName {
     name: String,
-    version: Version,
+    version: Option<Version>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let story = Story::read(&args.settings, args.id)?;
+    let story = Story::read(&args.settings, args.id, args.limit)?;
     let diagnosis = diagnosis::diagnose(&story, args.id);
     let mut agents = BTreeMap::new();
     for (finding, count) in &story.agents {
         *agents.entry(finding.label()).or_default() += count;
     }
-    let company = story.user.as_ref().and_then(|user| Some(user.company?.0.0)).unwrap_or(args.id);
-    let keys =
-        [Key { source: Source::User, id: args.id }, Key { source: Source::Company, id: company }];
-    let note_of = |key| Some(OpenNote::of(key, story.judgement(key)?.evidence.open_note()?));
+    let remembered = story.comparison.companies.get(Some(story.company)).remembered.as_ref();
+    let remembered = remembered.filter(|_| !story.comparison.is_rehearsal);
     args.format.print(&Report {
         warnings: advice::warnings(&story.comparison.disagreements),
-        notes: keys.into_iter().filter_map(note_of).collect(),
-        records: story.records.iter().map(show).collect(),
+        notes: &story.notes,
+        records: story.records.iter().map(|record| show(&story, record)).collect(),
+        earlier_records: story.omitted,
         id: args.id,
         kind: diagnosis.kind,
         row: story.user.as_ref().and_then(ShownRow::of),
-        remembered: story.remembered.map(|it| ShownName { name: it.name, version: it.version }),
+        remembered: remembered.map(|it| ShownName { name: it.name.to_string(), version: it.guard }),
         agents,
         finding: match diagnosis.finding {
             Some(finding) => finding.label(),
@@ -114,38 +118,41 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(output::exit_status(diagnosis.finding.is_some_and(Finding::is_drift)))
 }
 
-fn show(StoryRecord { source, entry, ignored, invalid, .. }: &StoryRecord) -> ShownRecord {
-    let name = entry.snapshot.as_ref().map(Snapshot::shown_name);
-    let company_id = match &entry.snapshot {
-        Some(Snapshot::User(user)) => user.company,
-        _ => (*source == Source::Company).then_some(CompanyId(entry.key)),
-    };
-    let (outcome, reason) = match (ignored, invalid, entry.role) {
-        (Some(Ignored::Tombstone), ..) => ("tombstone", None),
-        (Some(ignored), ..) => ("ignored", Some(ignored.to_string())),
-        (_, Some(invalid), _) => ("invalid", Some(invalid.to_string())),
-        (.., Role::New | Role::Ignored) => ("upserted", None),
-        (.., Role::Duplicate) => ("duplicate", None),
-        (.., Role::Repeat | Role::Stale) => ("stale", None),
-        (.., Role::Regressed) => ("regressed", None),
-        (.., Role::Superseded) => ("superseded", None),
+fn show(story: &Story, record: &StoryRecord) -> ShownRecord {
+    let StoryRecord { key, place, time, is_in_flight, version, fate } = record;
+    let is_skipped = story.note_of(*key).is_some_and(|note| {
+        note.reason == NoteReason::Skipped.label()
+            && (note.partition, note.offset) == (Some(place.partition), Some(place.offset))
+    });
+    let (snapshot, outcome, reason) = match fate {
+        Fate::Upsert(snapshot, _) if is_skipped => (Some(snapshot), "skipped", None),
+        Fate::Upsert(snapshot, Outcome::Duplicate) => (Some(snapshot), "duplicate", None),
+        Fate::Upsert(snapshot, Outcome::Stale) => (Some(snapshot), "stale", None),
+        Fate::Upsert(snapshot, _) => (Some(snapshot), "upserted", None),
+        Fate::Void(snapshot) => (Some(snapshot), "void", None),
+        Fate::Ignored(Ignored::Tombstone) => (None, "tombstone", None),
+        Fate::Ignored(ignored) => (None, "ignored", Some(ignored.to_string())),
+        Fate::Invalid(invalid) => (None, "invalid", Some(invalid.to_string())),
     };
     ShownRecord {
-        time: entry.time,
-        source: *source,
-        partition: entry.place.partition,
-        offset: entry.place.offset,
-        version: entry.version(),
-        name,
-        company_id,
-        in_flight: entry.is_in_flight,
+        time: *time,
+        source: key.source,
+        partition: place.partition,
+        offset: place.offset,
+        version: *version,
+        name: snapshot.map(Snapshot::shown_name),
+        company_id: match key.source {
+            Source::User => snapshot.and_then(Snapshot::employer),
+            Source::Company => Some(CompanyId(key.id)),
+        },
+        in_flight: *is_in_flight,
         outcome,
         reason,
     }
 }
 
 impl ShownRow {
-    pub fn of(user: &JudgedUser) -> Option<ShownRow> {
+    fn of(user: &JudgedUser) -> Option<ShownRow> {
         let StoredRow { row, updated_at, .. } = user.stored.as_ref()?;
         Some(ShownRow {
             display_name: row.display_name.to_string(),

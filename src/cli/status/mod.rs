@@ -16,8 +16,10 @@ use super::output::{self, Format, exit_status, printable};
 use crate::config::{DatabaseSettings, KafkaSettings, TopicSettings, row_settings};
 use crate::instance::Instance;
 use crate::kafka::Coordinator;
-use crate::postgres::{Freshness, OpenNote, RowCounts};
+use crate::postgres::Freshness;
 use crate::record::Source;
+use crate::repair::notes::{self, OpenNote};
+use crate::repair::table::{self, RowCounts};
 
 /// How many open notes of each source are listed. `verify` lists more.
 const LISTED_NOTES: usize = 100;
@@ -81,20 +83,22 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 
     // The positions are read after the ends, so that traffic in between does not look like lag.
     let (freshness, positions) = (database.freshness()?, database.positions()?);
-    let kept_out =
-        ends.first().and_then(|it| freshness.lease.keeps_out(&it.cluster_id, &args.kafka.group));
+    let kept_out = ends
+        .first()
+        .and_then(|it| freshness.lease.keeps_out(&it.log.cluster_id, &args.kafka.group));
     let is_standby_silent = database.is_standby_silent()?;
     let line = |end| PartitionLine::new(end, &members, &positions, &freshness, is_standby_silent);
     let partitions: Vec<_> = ends.into_iter().map(line).collect();
     let differing = database.disagreements(&row_settings(None, Some(&args.topics), None))?;
     let mut warnings = super::advice::warnings(&differing);
     warnings.extend(verdict::warnings(&freshness, members.len()));
-    let counts = database.row_counts();
+    let counts = table::row_counts(&database);
     warnings.extend(counts.as_ref().err().map(|it| format!("The rows were not counted: {it}")));
     // Whether a note is open depends on its row, so a table that is locked hides the notes too.
-    let notes = if counts.is_ok() { database.open_notes(LISTED_NOTES)? } else { Vec::new() };
+    let notes = if counts.is_ok() { notes::open(&database, LISTED_NOTES)? } else { Vec::new() };
     warnings.extend((!notes.is_empty()).then(|| {
-        "Some records were not applied, and their notes are open. `explain ID` gives the next step.".to_owned()
+        "Some records were not applied, and their notes are open. `verify` gives the next step."
+            .to_owned()
     }));
 
     let report = Report {

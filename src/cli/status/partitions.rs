@@ -4,19 +4,17 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Serialize;
-use uuid::Uuid;
 
 use crate::config::TopicSettings;
 use crate::kafka::{Cluster, Error, GroupMember, Scan};
 use crate::postgres::{self, Freshness, Position};
-use crate::record::{Source, TopicPartition};
+use crate::record::{Log, Source, TopicPartition};
 
 /// A partition's offsets as its leader gave them.
 pub struct LogBounds {
-    pub cluster_id: String,
+    pub log: Log,
     source: Source,
     partition: TopicPartition,
-    topic_id: Uuid,
     start: i64,
     last_stable: i64,
     end: i64,
@@ -51,10 +49,9 @@ pub fn ask_ends(cluster: &Cluster, topics: &TopicSettings) -> Result<Vec<LogBoun
             let end = scan.high_watermark()?;
             let readable = cluster.following(|| scan.reader.offsets())?;
             found.push(LogBounds {
-                cluster_id: scan.reader.cluster_id().to_owned(),
+                log: scan.reader.log().clone(),
                 source,
                 partition: scan.partition,
-                topic_id: scan.reader.topic_id(),
                 start: readable.start,
                 last_stable: readable.end,
                 end,
@@ -66,27 +63,25 @@ pub fn ask_ends(cluster: &Cluster, topics: &TopicSettings) -> Result<Vec<LogBoun
 
 impl PartitionLine {
     pub fn new(
-        log: LogBounds,
+        bounds: LogBounds,
         members: &[GroupMember],
         positions: &HashMap<TopicPartition, Position>,
         freshness: &Freshness,
         is_standby_silent: bool,
     ) -> PartitionLine {
-        let LogBounds { partition, topic_id, last_stable, end, .. } = log;
-        let position =
-            freshness.position(&partition.topic, partition.index, topic_id, &log.cluster_id);
-        let position = position.map(|it| it.next_offset);
+        let LogBounds { log, source, partition, start, last_stable, end } = bounds;
+        let position = freshness.position(&log, partition.index).map(|it| it.next_offset);
         let stored = positions.get(&partition).filter(|_| position.is_some());
         let transaction = (last_stable < end).then(|| {
             format!("an open transaction holds back the records from offset {last_stable}")
         });
-        let lag = (end - position.unwrap_or(log.start)).max(0);
+        let lag = (end - position.unwrap_or(start)).max(0);
         // This cause cannot be stored, since no write gets through.
         let standby = (is_standby_silent && lag > 0).then(|| postgres::Error::Standby.to_string());
         let failure = standby.or(stored.and_then(|it| Some(it.blockage.as_ref()?.cause.clone())));
-        let stamps = freshness.of(log.source);
-        let is_same_topic =
-            stamps.topic.as_ref() == Some(&partition.topic) && stamps.topic_id == Some(topic_id);
+        let stamps = freshness.of(source);
+        let is_same_topic = stamps.topic.as_ref() == Some(&partition.topic)
+            && stamps.topic_id == Some(log.topic_id);
         let stamp = stamps.stamp(partition.index).filter(|_| is_same_topic && position.is_some());
         let owner = members.iter().find(|member| member.partitions.contains(&partition));
         PartitionLine {

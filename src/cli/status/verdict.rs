@@ -124,8 +124,8 @@ pub fn warnings(freshness: &Freshness, members: usize) -> Vec<String> {
     }
     if let unlisted @ 1.. = members.saturating_sub(running.len()) {
         warnings.push(format!(
-            "Nothing is recorded of {unlisted} of the group's members: an older release, another \
-             program, or an instance that cannot write."
+            "Nothing is recorded of {unlisted} of the group's members: another program, or an \
+             instance that cannot write."
         ));
     }
     warnings

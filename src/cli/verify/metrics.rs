@@ -25,8 +25,11 @@ pub fn write(path: &Path, report: Option<&Report>, duration: Duration) -> anyhow
     gauge("duration_seconds", "How long it ran", duration.as_secs_f64())?;
     gauge("success", "1 if the comparison ran to its end", f64::from(report.is_some()))?;
     if let Some(report) = report {
-        let drift = report.tally.drift() as f64 + report.companies_drifted as f64;
-        gauge("drift_rows", "Rows and remembered company names that have drifted", drift)?;
+        gauge(
+            "drift_rows",
+            "Users and companies that have drifted, and losses without a key",
+            report.drift() as f64,
+        )?;
         gauge(
             "compared_ratio",
             "The share of users compared in every column",

@@ -2,7 +2,6 @@
 
 mod metrics;
 mod remarks;
-mod user;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,31 +9,27 @@ use std::time::Instant;
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use uuid::Uuid;
 
 use super::advice;
 use super::output::{self, Format};
 use crate::config::ToolSettings;
-use crate::postgres::OpenNote;
-use crate::reconcile::comparison::{Comparison, ComparisonScope};
-use crate::reconcile::tally::{self, CompanyLine, Tally, UserLine};
-use crate::reconcile::topics::{PartitionRange, PassedOverCount, TopicReader};
 use crate::record::Source;
-use crate::replica::Key;
-use crate::replica::audit::{Advice, Finding};
+use crate::repair::comparison::{Comparison, ComparisonScope};
+use crate::repair::judge::{Advice, Finding};
+use crate::repair::notes::{self, OpenNote};
+use crate::repair::table;
+use crate::repair::tally::{self, CompanyLine, Tally, UserLine};
+use crate::repair::topics::{PartitionRange, PassedOverCount, TopicReader};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Compare one user, and show its upserts and its row; `explain` tells more
-    #[arg(long, value_name = "ID", value_parser = super::guid, conflicts_with = "metrics_file")]
-    user: Option<Uuid>,
-    /// Also exit 1 if anything is not_covered or overdue, or a partition has an open note
+    /// Also exit 1 if anything is not_covered, ahead, regressed or overdue
     #[arg(long)]
     strict: bool,
     /// Also write the result here, for node_exporter's textfile collector
     #[arg(long, value_name = "PATH")]
     metrics_file: Option<PathBuf>,
-    /// How many drifted rows to list; all are counted
+    /// How many keys each list holds; all are counted
     #[arg(long, value_name = "ROWS", default_value = "100")]
     limit: usize,
     #[command(flatten)]
@@ -51,6 +46,9 @@ struct Report {
     passed_over: Vec<PassedOverCount>,
     drift: Vec<UserLine>,
     company_drift: Vec<CompanyLine>,
+    /// The users and the companies that are `ahead` or `regressed`.
+    doubtful: Vec<UserLine>,
+    doubtful_companies: Vec<CompanyLine>,
     notes: Vec<OpenNote>,
     checked_at: DateTime<Utc>,
     database: String,
@@ -59,16 +57,17 @@ struct Report {
     #[serde(flatten)]
     tally: Tally,
     /// Companies whose remembered name has drifted, with agents or without.
-    companies_drifted: usize,
+    companies_drifted: u64,
+    /// Companies that are `ahead`, `regressed`, or in flight and overdue.
+    companies_unproven: u64,
+    /// The partitions' open notes, and the gaps that the worker has yet to note.
+    losses_without_key: u64,
     compared_ratio: f64,
     remarks: Vec<String>,
     next_step: Option<String>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    if let Some(id) = args.user {
-        return user::run(args, id);
-    }
     let started = Instant::now();
     let report = compare(args);
     let written = match &args.metrics_file {
@@ -78,9 +77,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let report = report?;
     args.format.print(&report)?;
     written?;
-    let is_unproven = report.tally.partly_covered + report.tally.in_flight_overdue > 0
-        || report.notes.iter().any(|note| note.id.is_none());
-    Ok(output::exit_status(report.has_drifted() || args.strict && is_unproven))
+    let has_unproven = report.tally.has_unproven() || report.companies_unproven > 0;
+    Ok(output::exit_status(report.drift() > 0 || args.strict && has_unproven))
 }
 
 fn compare(args: &Args) -> anyhow::Result<Report> {
@@ -90,45 +88,68 @@ fn compare(args: &Args) -> anyhow::Result<Report> {
     let (database, cluster) = (settings.database.read_only_database(1)?, settings.kafka.cluster()?);
     let scope = ComparisonScope { may_rehearse: true, ..ComparisonScope::default() };
     let mut comparison = Comparison::with_topics(database, cluster, settings, scope)?;
+    // No stamp says how far behind another consumer is.
+    let are_late = match comparison.is_rehearsal {
+        true => [true; 2],
+        false => {
+            let freshness = comparison.database.freshness()?;
+            Source::BOTH.map(|source| freshness.is_over_sla(source))
+        }
+    };
 
     // The ranges are taken before the walk, which may read on beyond them.
-    let partitions = comparison.topics.iter().flat_map(TopicReader::ranges).collect();
+    let partitions = Vec::from_iter(comparison.topics.iter().flat_map(TopicReader::ranges));
     let passed_over = comparison.topics.iter().flat_map(TopicReader::passed_over).collect();
-    let (mut tally, mut drift, checked_at) = (Tally::default(), Vec::new(), comparison.started_at);
-    let (may_lower, mut advice) = (comparison.may_lower(), None);
-    // The advice is about drift if there is any, and prefers a repair that needs no dump from
-    // identity.
-    let mut consider = |it: Option<Advice>| {
-        advice =
-            advice.into_iter().chain(it).min_by_key(|it: &Advice| (!it.finding.is_drift(), *it));
+    let (mut tally, mut drift, mut doubtful) = (Tally::default(), Vec::new(), Vec::new());
+    // The advice is about drift if there is any, and prefers a step that needs nothing of identity.
+    let mut advice = None;
+    let mut consider = |other: Option<Advice>| {
+        let rank = |advice: &Advice| (!advice.finding.is_drift(), *advice);
+        advice = advice.into_iter().chain(other).min_by_key(rank);
     };
-    comparison.walk(|user, companies| {
-        tally.add(&user, checked_at);
+    comparison.walk(|user| {
+        tally.add(&user, are_late);
         if user.finding().is_drift() && drift.len() < args.limit {
             drift.push(UserLine::of(&user));
         }
-        consider(user.advice(companies.get(user.company.map(|(id, _)| id)), may_lower));
+        if user.finding().is_doubtful() && doubtful.len() < args.limit {
+            doubtful.push(UserLine::of(&user));
+        }
+        consider(user.advice());
         Ok(())
     })?;
-    for (id, company) in
-        comparison.companies.0.iter().filter(|(_, it)| it.finding != Finding::NotCovered)
-    {
-        let (key, finding) = (Key { source: Source::Company, id: id.0 }, company.finding);
-        consider(company.remedy(finding, may_lower).map(|remedy| Advice { remedy, finding, key }));
+    let Comparison { database, companies, .. } = &comparison;
+    // A company whose records have expired is held to its remembered name, and needs no step.
+    for (id, company) in companies.0.iter().filter(|(_, it)| it.finding != Finding::NotCovered) {
+        consider(company.advice(*id));
     }
+
+    let notes = match comparison.is_rehearsal {
+        true => Vec::new(),
+        false => notes::open(database, args.limit)?,
+    };
+    let is_unproven = |finding: Finding| {
+        finding.is_doubtful() || finding == Finding::InFlight && are_late[Source::Company as usize]
+    };
+    let losses = notes.iter().filter(|note| note.id.is_none()).count()
+        + partitions.iter().filter(|partition| partition.has_gap).count();
+    let listed = |is_wanted: fn(Finding) -> bool| {
+        tally::companies_with(companies, is_wanted).take(args.limit).collect()
+    };
     let mut report = Report {
         partitions,
         passed_over,
         drift,
-        company_drift: tally::drifted_companies(&comparison.companies).take(args.limit).collect(),
-        notes: match comparison.is_rehearsal {
-            true => Vec::new(),
-            false => comparison.database.open_notes(args.limit)?,
-        },
-        checked_at,
-        database: comparison.database.location()?,
+        company_drift: listed(Finding::is_drift),
+        doubtful,
+        doubtful_companies: listed(Finding::is_doubtful),
+        notes,
+        checked_at: comparison.started_at,
+        database: table::location(database)?,
         rehearsal: comparison.is_rehearsal,
-        companies_drifted: tally::drifted_companies(&comparison.companies).count(),
+        companies_drifted: tally::companies_with(companies, Finding::is_drift).count() as u64,
+        companies_unproven: tally::companies_with(companies, is_unproven).count() as u64,
+        losses_without_key: losses as u64,
         compared_ratio: tally.compared_ratio(),
         tally,
         warnings: advice::warnings(&comparison.disagreements),
@@ -141,7 +162,7 @@ fn compare(args: &Args) -> anyhow::Result<Report> {
 }
 
 impl Report {
-    fn has_drifted(&self) -> bool {
-        self.tally.drift() > 0 || self.companies_drifted > 0
+    fn drift(&self) -> u64 {
+        self.tally.drift() + self.companies_drifted + self.losses_without_key
     }
 }

@@ -2,39 +2,44 @@
 
 use super::Report;
 use crate::cli::advice::{self, PROGRAM};
-use crate::reconcile::tally::Tally;
-use crate::replica::audit::{Advice, Finding, Remedy};
+use crate::record::Source;
+use crate::repair::judge::{Advice, Step};
+use crate::repair::tally::Tally;
 
 impl Report {
     pub(super) fn conclude(&mut self, advice: Option<Advice>, is_strict: bool) {
         self.verdict = self.verdict();
         self.remarks = self.limits(is_strict);
-        self.next_step = advice.map(|advice| match (advice.remedy, advice.finding) {
-            _ if self.rehearsal => format!("{PROGRAM} explain {}", advice.key.id),
-            (Remedy::AcceptLatest, Finding::Regressed(_)) => {
-                format!("{PROGRAM} resync --accept-latest")
+        let step = |advice: Advice| match advice.step {
+            Step::Resync | Step::Wait | Step::CompareWithDump if !self.rehearsal => {
+                advice::next_step(advice)
             }
-            (Remedy::ImportDump, _) => {
-                self.remarks.push(advice::ASK_FOR_A_DUMP.to_owned());
-                advice::command(advice)
-            }
-            _ => advice::command(advice),
-        });
+            _ => format!("{PROGRAM} explain {}", advice.key.id),
+        };
+        // What was lost may be a purge, so the dumps come before a `resync` of what is left.
+        self.next_step = match self.losses_without_key {
+            0 => advice.map(step),
+            _ => Some(advice::compare_with_dump(&Source::BOTH)),
+        };
     }
 
     fn verdict(&self) -> String {
         let Tally { users, ok, compared, .. } = self.tally;
-        let drift = format!(
-            "The replica has drifted, in {} of its users and {} of its companies.",
-            self.tally.drift(),
-            self.companies_drifted
-        );
+        let drift = match [self.tally.drift(), self.companies_drifted] {
+            [0, 0] => "Records were lost, so the replica may have drifted anywhere.".to_owned(),
+            counts => {
+                format!("The replica has drifted, in {}.", advice::users_and_companies(counts))
+            }
+        };
         const NOTHING: &str =
             "Nothing could be compared: the topics hold no applied upsert of any user";
-        match (compared, self.has_drifted()) {
+        match (compared, self.drift() > 0) {
             (0, true) => format!("{NOTHING}. {drift}"),
             (0, false) => format!("{NOTHING}, so this says nothing of the rows."),
             (_, true) => drift,
+            _ if ok == users && self.companies_unproven > 0 => {
+                "No drift was found, but not every company's name is known to be right.".to_owned()
+            }
             _ if ok == users => {
                 format!("No drift: every user ({users}) was compared, and is right.")
             }
@@ -57,7 +62,10 @@ impl Report {
                 self.rehearsal && has_no_offsets,
                 "The group has no offsets. Set WALLET_SYNC_GROUP to the old consumer's.".into(),
             ),
-            (self.has_drifted(), format!("`{PROGRAM} explain ID` gives the cause for one id.")),
+            (
+                self.tally.drift() + self.companies_drifted > 0,
+                format!("`{PROGRAM} explain ID` gives the facts and the next step for one id."),
+            ),
             (names_withheld > 0, format!("{names_withheld} of the agents lack a company name that is known.")),
             (
                 self.partitions.iter().any(|partition| partition.unreadable > 0),
@@ -72,11 +80,16 @@ impl Report {
                 format!("{in_flight_overdue} of the rows may have waited for over a minute.{strictly}"),
             ),
             (
-                self.notes.iter().any(|note| note.id.is_none()),
-                format!(
-                    "A partition has lost something whose key is unknown, so any row may be out of date.{strictly} \
-                     Its note ends when a later dump is imported with --as-of."
-                ),
+                !self.doubtful.is_empty() || !self.doubtful_companies.is_empty(),
+                format!("Only identity can say whether what is ahead or regressed is right.{strictly}"),
+            ),
+            (
+                self.partitions.iter().any(|partition| partition.has_gap),
+                "Kafka has deleted records that no worker has read. Start a worker, which notes that, before the dumps begin.".into(),
+            ),
+            (
+                self.losses_without_key > 0,
+                format!("A partition has lost something whose key is unknown. {}", advice::AFTER_A_LOSS),
             ),
         ];
         remarks.into_iter().filter_map(|(applies, remark)| applies.then_some(remark)).collect()

@@ -1,13 +1,10 @@
 //! A position in one partition, and the records fetched ahead of it.
 
-use std::collections::HashMap;
 use std::iter;
 use std::ops::Range;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use kafka_protocol::ResponseError;
-use uuid::Uuid;
 
 use super::route::Route;
 use super::{FallbackReason, FetchItem, FetchItems, FetcherChoice, FetcherSetting, Watermarks};
@@ -15,15 +12,14 @@ use crate::kafka::connection::Reserve;
 use crate::kafka::leader::Leader;
 use crate::kafka::offsets::Bound;
 use crate::kafka::{Cluster, Discontinuity, Error};
-use crate::record::{EpochOffset, Record, TopicPartition};
+use crate::record::{EpochOffset, Log, Record, TopicPartition};
 
 /// Reads one partition. After an error it finds the leader again, and checks that the log still
 /// continues from its position.
 pub struct Reader {
     cluster: Cluster,
     partition: TopicPartition,
-    cluster_id: String,
-    topic_id: Uuid,
+    log: Log,
     /// The connection to the leader, which is dropped after an error.
     leader: Option<Leader>,
     route: Route,
@@ -51,8 +47,7 @@ impl Reader {
         Ok(Reader {
             cluster: cluster.clone(),
             partition: partition.clone(),
-            cluster_id: leader.cluster_id.clone(),
-            topic_id: leader.topic_id,
+            log: leader.log(),
             leader: Some(leader),
             route,
             position: 0,
@@ -64,12 +59,8 @@ impl Reader {
         })
     }
 
-    pub fn cluster_id(&self) -> &str {
-        &self.cluster_id
-    }
-
-    pub fn topic_id(&self) -> Uuid {
-        self.topic_id
+    pub fn log(&self) -> &Log {
+        &self.log
     }
 
     /// Everything below this offset has been handed out or rightly passed over.
@@ -111,15 +102,6 @@ impl Reader {
     pub fn resume(&mut self, offset: i64, read_up_to: Option<EpochOffset>) {
         self.move_to(offset, read_up_to);
         self.is_validated = false;
-    }
-
-    /// The timestamps of the records at these offsets, which the `kafka` crate does not see.
-    pub fn timestamps(
-        &mut self,
-        offsets: Range<i64>,
-        reserve: Reserve<'_>,
-    ) -> Result<HashMap<i64, DateTime<Utc>>, Error> {
-        self.with_leader(|_, leader| leader.timestamps(offsets, reserve))
     }
 
     /// Frees the records that were fetched but not handed out.
@@ -246,7 +228,7 @@ impl Reader {
 
     fn reconnect(&mut self) -> Result<Leader, Error> {
         let leader = Leader::find(&self.cluster, &self.partition)?;
-        if leader.topic_id != self.topic_id || leader.cluster_id != self.cluster_id {
+        if leader.log() != self.log {
             return Err(Error::Discontinuity(Discontinuity::TopicReplaced));
         }
         self.route.reconsider(&self.cluster, &leader)?;

@@ -1,15 +1,12 @@
 //! The wire fetcher: a current Fetch request, and our own reading of the batches in its reply.
 
-use std::collections::HashMap;
-use std::ops::Range;
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 
 use super::batches::{Aborted, RecordBatches};
-use super::{Fetch, FetchItem, LONG_POLL, Watermarks};
+use super::{Fetch, LONG_POLL, Watermarks};
 use crate::kafka::Error;
 use crate::kafka::connection::Reserve;
 use crate::kafka::leader::Leader;
@@ -41,43 +38,6 @@ impl Leader {
     ) -> Result<Option<WireReply>, Error> {
         // The broker returns the first batch whole, however low the limit.
         self.request(offset, 1, Duration::ZERO, reserve)
-    }
-
-    /// Fetches the timestamps at these offsets. It leaves out records that have none, or that can
-    /// no longer be read.
-    pub(super) fn timestamps(
-        &mut self,
-        mut offsets: Range<i64>,
-        reserve: Reserve<'_>,
-    ) -> Result<HashMap<i64, DateTime<Utc>>, Error> {
-        const FETCH_BYTES: i32 = 1 << 20;
-        let mut timestamps = HashMap::new();
-        while !offsets.is_empty() {
-            let from = offsets.start;
-            let mut reply_bytes = 0;
-            let mut reserve_reply = |bytes| {
-                reply_bytes = bytes;
-                reserve(bytes);
-            };
-            let reply = match self.request(from, FETCH_BYTES, Duration::ZERO, &mut reserve_reply) {
-                Err(error) if error.is_out_of_range() => None,
-                reply => reply?,
-            };
-            for entry in reply.into_iter().flat_map(|reply| reply.batches) {
-                match entry? {
-                    FetchItem::Record(record) => {
-                        timestamps.extend(record.timestamp.map(|time| (record.offset, time)))
-                    }
-                    FetchItem::SkipTo(offset) => offsets.start = offset,
-                    FetchItem::Needs(bytes) => reserve(reply_bytes + bytes),
-                    FetchItem::Epoch(_) => {}
-                }
-            }
-            if offsets.start <= from {
-                break;
-            }
-        }
-        Ok(timestamps)
     }
 
     fn request(

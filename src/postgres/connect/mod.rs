@@ -17,5 +17,5 @@ mod timeout_proxy;
 
 pub use connector::Connector;
 pub(super) use pool::SessionPool;
-pub(super) use session::{Parameters, Session, Stage};
+pub use session::{Parameters, Session, Stage};
 pub use target::{Access, Target};

@@ -11,7 +11,8 @@ use uuid::Uuid;
 use super::{Database, Error};
 use crate::instance::{Disagreement, Instance, RowSettings};
 use crate::postgres::write::lease::{self, Lease, SILENCE_LIMIT};
-use crate::record::Source;
+use crate::record::{Log, Source};
+use crate::replica::SLA;
 
 /// The stamps, the instances, the lease and the positions, as of one moment.
 #[derive(Deserialize)]
@@ -43,16 +44,16 @@ pub struct SourceFreshness {
 struct RecordedInstance {
     #[serde(flatten)]
     instance: Instance,
+    started_at: DateTime<Utc>,
     seen_at: DateTime<Utc>,
     is_stopped: bool,
 }
 
 #[derive(Deserialize)]
 pub struct PositionSummary {
-    topic: String,
+    #[serde(flatten)]
+    log: Log,
     partition: i32,
-    topic_id: Uuid,
-    cluster_id: Option<String>,
     pub next_offset: i64,
     pub epoch: Option<i32>,
 }
@@ -105,8 +106,7 @@ impl Freshness {
                  'instances', ARRAY (SELECT it FROM wallet.identity_sync_instances it
                                      ORDER BY seen_at DESC),
                  'positions', ARRAY (SELECT to_json(it) FROM (
-                     SELECT topic, partition, topic_id, cluster_id, next_offset,
-                            CASE epoch_offset WHEN next_offset THEN leader_epoch END AS epoch
+                     SELECT topic, partition, topic_id, cluster_id, next_offset, leader_epoch AS epoch
                      FROM wallet.identity_sync_positions) it))::text",
             is_binding = lease::is_binding()
         );
@@ -122,25 +122,22 @@ impl Freshness {
         &self.sources[source as usize]
     }
 
-    /// A partition's stored position. It is `None` if no worker has begun this partition of the
-    /// topic with this id on this cluster.
-    pub fn position(
-        &self,
-        topic: &str,
-        index: i32,
-        topic_id: Uuid,
-        cluster_id: &str,
-    ) -> Option<&PositionSummary> {
-        self.positions.iter().find(|it| {
-            (it.partition, it.topic_id, it.topic.as_str()) == (index, topic_id, topic)
-                && it.cluster_id.as_ref().is_none_or(|stored| stored == cluster_id)
-        })
+    /// A partition's stored position, or `None` if no worker has begun it in this log.
+    pub fn position(&self, log: &Log, index: i32) -> Option<&PositionSummary> {
+        self.positions.iter().find(|stored| stored.partition == index && stored.log == *log)
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Instance> {
         let is_running =
             |it: &&RecordedInstance| !it.is_stopped && self.age(it.seen_at) < SILENCE_LIMIT;
         self.instances.iter().filter(is_running).map(|it| &it.instance)
+    }
+
+    /// Whether the source may be over a minute from fresh, as it may if no worker has stamped it.
+    pub fn is_over_sla(&self, source: Source) -> bool {
+        let SourceFreshness { fresh_as_of, unknown_since, .. } = self.of(source);
+        let first_start = self.instances.iter().map(|it| it.started_at).min();
+        fresh_as_of.or(*unknown_since).or(first_start).is_none_or(|time| self.age(time) > SLA)
     }
 
     pub fn age(&self, time: DateTime<Utc>) -> Duration {

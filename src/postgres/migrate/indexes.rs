@@ -13,14 +13,6 @@ pub struct Index {
     definition: &'static str,
 }
 
-/// Releases before 0.3 made and needed this index. It is neither built nor dropped now: they, or the
-/// wallet's queries, may still use one that is there.
-pub const NAMES_INDEX: &str = "ix_user_display_replicas_named";
-
-/// The share of each page that inserts fill. The rest lets a rename keep a row's new version in the
-/// same page, where no index needs to learn of it.
-pub const FILLFACTOR: u8 = 90;
-
 /// The indexes, as `sql/0001_replica.sql` defines them.
 pub static INDEXES: [Index; 2] = [
     Index {

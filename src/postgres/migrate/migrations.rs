@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use postgres::Client;
 
-use super::indexes::{FILLFACTOR, NAMES_INDEX};
 use super::{Error, LONGEST_STEP, MIGRATE_LOCK_KEY};
-use crate::postgres::write::transaction::LOCK_KEY;
 
 #[derive(PartialEq)]
 pub struct Migration {
@@ -20,7 +18,7 @@ pub struct Migration {
     pub lock_timeout: Duration,
 }
 
-static MIGRATIONS: [Migration; 5] = [
+static MIGRATIONS: [Migration; 6] = [
     Migration {
         version: 1,
         name: "0001_replica",
@@ -57,6 +55,13 @@ static MIGRATIONS: [Migration; 5] = [
         table: "identity_sync_positions",
         lock_timeout: Duration::from_millis(500),
     },
+    Migration {
+        version: 6,
+        name: "0006_notes",
+        sql: include_str!("../../../sql/0006_notes.sql"),
+        table: "user_display_replicas",
+        lock_timeout: Duration::from_millis(100),
+    },
 ];
 
 /// Creates the schema and the table of applied migrations. `CREATE SCHEMA IF NOT EXISTS` would need
@@ -71,14 +76,17 @@ const CREATE_HISTORY: &str = "
         applied_at timestamptz NOT NULL DEFAULT now()
     );";
 
-/// The first migration that is not applied. A schema ahead of this release has none, so that
-/// instances can be upgraded one at a time.
+/// The first migration that is not applied. A schema ahead of this release is refused, since its
+/// tables may mean something else.
 pub fn first_pending(client: &mut Client) -> Result<Option<&'static Migration>, Error> {
     const HAS_HISTORY: &str = "SELECT to_regclass('wallet.identity_sync_migrations') IS NOT NULL";
     const LATEST: &str = "SELECT coalesce(max(version), 0) FROM wallet.identity_sync_migrations";
     let mut latest = 0;
     if client.query_typed_one(HAS_HISTORY, &[])?.try_get(0)? {
         latest = client.query_typed_one(LATEST, &[])?.try_get(0)?;
+    }
+    if MIGRATIONS.iter().all(|migration| migration.version < latest) {
+        return Err(Error::NewerSchema(latest));
     }
     Ok(MIGRATIONS.iter().find(|migration| migration.version > latest))
 }
@@ -88,37 +96,15 @@ impl Migration {
     /// second `migrate` that chose the same file.
     pub fn transaction(&self) -> String {
         let Migration { version, name, sql, table, lock_timeout } = self;
-        // The first release's `migrate` excludes others by the writers' lock. No worker runs yet.
-        let first_time = match version {
-            1 => format!("SELECT pg_advisory_xact_lock({LOCK_KEY}); {CREATE_HISTORY}"),
-            _ => String::new(),
-        };
-        let sql = if *version == 1 { tuned(sql) } else { sql.to_string() };
+        let create_history = if *version == 1 { CREATE_HISTORY } else { "" };
         let body = format!(
-            "{first_time}
+            "{create_history}
              INSERT INTO wallet.identity_sync_migrations (version, name)
              VALUES ({version}, '{name}');
              {sql}"
         );
         transaction(table, *lock_timeout, &body)
     }
-}
-
-/// The first migration as it is applied now: without the index that is no longer used, and with the
-/// fillfactor if it creates the table. A table that is there keeps its own.
-fn tuned(sql: &str) -> String {
-    let statements: String =
-        sql.split_inclusive(';').filter(|it| !it.contains(NAMES_INDEX)).collect();
-    format!(
-        "SELECT set_config('wallet_sync.is_new_table',
-                           (to_regclass('wallet.user_display_replicas') IS NULL)::text, true);
-         {statements}
-         DO $$ BEGIN
-             IF current_setting('wallet_sync.is_new_table')::boolean THEN
-                 ALTER TABLE wallet.user_display_replicas SET (fillfactor = {FILLFACTOR});
-             END IF;
-         END $$"
-    )
 }
 
 /// Wraps `body` as one message, so that no lock is held while the server waits for this process.

@@ -70,9 +70,6 @@ impl Database {
                 StepOutcome::Overtaken => retrying = None,
             }
         }
-        for role in self.extend_grants()? {
-            report(MigrationProgress::Done(format!("Granted {role} its rights on the new tables")));
-        }
         Ok(())
     }
 

@@ -1,22 +1,21 @@
-//! One batch, one transaction: positions, inbox and effects commit together or not at all.
+//! One batch, one transaction: positions, inbox, notes and effects commit together or not at all.
 
 use std::time::Duration;
 
-use chrono::{DateTime, Utc};
-
 use super::inbox::Entered;
 use super::insert_fast_path::InsertFastPath;
-use super::notes::{self, Settlements};
 use super::{Attempt, Database, Error, FailedAttempt, PositionStep, Session, Stage};
-use super::{companies, corrections, inbox, users};
+use super::{companies, inbox, notes, users, voids};
 use crate::record::Source;
-use crate::replica::audit::{self, NoteReason, Unapplied};
+use crate::replica::notes::{NoteReason, Unapplied};
+use crate::replica::voids::{Standing, Voids};
 use crate::replica::{self, Event, Outcome, Rules, Snapshot};
 
 pub struct WriteBatch<'a> {
     pub events: Vec<&'a Event>,
     pub rules: Rules,
-    /// A move of the position for each partition that the events come from. The tools have none.
+    /// A move of the position for each partition that the events come from, all of one topic. The
+    /// tools have none, so nothing of theirs is noted.
     pub steps: Vec<&'a PositionStep>,
 }
 
@@ -32,8 +31,8 @@ pub struct Applied {
 #[derive(Clone, Copy)]
 pub struct Effect {
     pub outcome: Outcome,
-    /// When the stored row was written, if a guard stopped this event and the two disagree.
-    pub contradicts: Option<DateTime<Utc>>,
+    /// Whether a guard stopped the event, and it differs from a row that is over a minute old.
+    pub contradicts_old_row: bool,
 }
 
 impl Database {
@@ -42,17 +41,17 @@ impl Database {
         batch: &WriteBatch<'_>,
         attempt: Attempt,
     ) -> Result<Applied, FailedAttempt> {
-        self.transact(attempt, &batch.events, |session| {
-            apply(session, batch, &self.writing.fast_path)
-                .inspect_err(|_| self.writing.fast_path.forget())
-        })
+        self.transact(attempt, &batch.events, |session| self.apply_in(session, batch))
     }
-}
 
-impl Effect {
-    pub fn is_regression(self, event: &Event) -> bool {
-        let times = event.time.zip(self.contradicts);
-        times.is_some_and(|(time, written_at)| audit::is_clearly_later(time, written_at))
+    /// Applies the batch in a transaction that has begun.
+    pub fn apply_in(
+        &self,
+        session: &mut Session,
+        batch: &WriteBatch<'_>,
+    ) -> Result<Applied, Error> {
+        let fast_path = &self.writing.fast_path;
+        apply(session, batch, fast_path).inspect_err(|_| fast_path.forget())
     }
 }
 
@@ -61,53 +60,47 @@ fn apply(
     WriteBatch { events, rules, steps }: &WriteBatch<'_>,
     fast_path: &InsertFastPath,
 ) -> Result<Applied, Error> {
-    // Only the worker has steps. They are all of one topic, and only its records are noted.
-    let topic_id = steps.first().map(|step| step.topic_id);
     let mut unapplied = Vec::from_iter(steps.iter().flat_map(|step| &step.unapplied).copied());
     let keys = events.iter().map(|event| event.snapshot.key());
     let keys = Vec::from_iter(keys.chain(unapplied.iter().filter_map(|record| record.key)));
 
     session.stage = Stage::Position;
     let ids = replica::inbox::ids(events);
-    let Entered { processed, position_cost, may_be_settled } =
+    let Entered { processed, position_cost, has_open_notes, has_voids } =
         inbox::advance_and_enter(session, steps, &ids, &keys, &fast_path.message_ids)?;
-    let keys = if may_be_settled { &keys[..] } else { &[] };
-    let settlements = Settlements::read(session, keys, topic_id.is_some())?;
-    session.stage = Stage::Rows;
-    let corrected = corrections::correct(&mut session.client, events)?;
+    let voids = match steps.first().filter(|_| has_voids) {
+        Some(step) => voids::read(&mut session.client, step.source, &step.log, Some(&keys))?,
+        None => Voids::default(),
+    };
+    unapplied.retain(|record| {
+        record.key.is_none_or(|key| voids.standing(key, record.place) != Standing::Void)
+    });
 
     // `fresh` has the events that go on to the version guard.
     let (mut effects, mut fresh) = (Vec::with_capacity(events.len()), Vec::new());
-    for (&event, is_duplicate) in events.iter().zip(replica::inbox::duplicates(events, &processed))
-    {
-        let record = Unapplied::of(event, NoteReason::ReusedMessageId);
-        let outcome = match &event.correction {
-            _ if is_duplicate => Outcome::Duplicate,
-            Some(_) if !corrected.contains(&event.snapshot.key()) => Outcome::Stale,
-            None if settlements.overrule(&record)? => Outcome::Stale,
-            _ => Outcome::Upserted,
+    let duplicates = replica::inbox::duplicates(events, &processed);
+    for (&event, is_duplicate) in events.iter().zip(duplicates) {
+        let (outcome, reason) = match voids.standing(event.snapshot.key(), event.place) {
+            Standing::Void => (Outcome::Stale, None),
+            Standing::PresumedVoid => (Outcome::Stale, Some(NoteReason::Void)),
+            Standing::Stands if is_duplicate => {
+                (Outcome::Duplicate, Some(NoteReason::ReusedMessageId))
+            }
+            Standing::Stands => (Outcome::Upserted, None),
         };
-        unapplied.extend(is_duplicate.then_some(record));
+        unapplied.extend(reason.map(|reason| Unapplied::of(event, reason)));
         fresh.extend((outcome == Outcome::Upserted).then_some(event));
-        effects.push(Effect { outcome, contradicts: None });
+        effects.push(Effect { outcome, contradicts_old_row: false });
     }
-    if let Some(topic_id) = topic_id {
-        session.stage = Stage::Position;
-        notes::write(&mut session.client, topic_id, &settlements.standing(unapplied)?, &fresh)?;
+    if has_open_notes || !unapplied.is_empty() {
+        notes::update(&mut session.client, steps, &unapplied, &fresh)?;
     }
 
     session.stage = Stage::Rows;
     let written = apply_snapshots(session, &fresh, *rules, fast_path)?;
-    if let Some(topic_id) = topic_id {
-        session.stage = Stage::Position;
-        notes::write(&mut session.client, topic_id, &regressions(&fresh, &written.effects)?, &[])?;
-    }
     let of_fresh = effects.iter_mut().filter(|effect| effect.outcome == Outcome::Upserted);
-    for ((effect, by_guard), event) in of_fresh.zip(written.effects).zip(fresh) {
-        // A correction has made its change already, whatever the guard says now.
-        if event.correction.is_none() {
-            *effect = by_guard;
-        }
+    for (effect, by_guard) in of_fresh.zip(written.effects) {
+        *effect = by_guard;
     }
     Ok(Applied { effects, position_cost, names_withheld: written.names_withheld })
 }
@@ -137,17 +130,4 @@ fn apply_snapshots(
         }
     }
     Ok(applied)
-}
-
-fn regressions(events: &[&Event], effects: &[Effect]) -> Result<Vec<Unapplied>, Error> {
-    let mut regressions = Vec::new();
-    for (event, effect) in std::iter::zip(events, effects) {
-        if effect.contradicts.is_some() && event.time.is_none() {
-            return Err(Error::Undated);
-        }
-        if effect.is_regression(event) {
-            regressions.push(Unapplied::of(event, NoteReason::Regressed));
-        }
-    }
-    Ok(regressions)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Error, LARGE_BATCH, Stage};
-use crate::replica::{Event, Rules, Snapshot};
+use crate::replica::{Event, Snapshot};
 
 /// The first wait for a row lock. It is short, since every other writer may be queued behind this
 /// one.
@@ -73,12 +73,10 @@ impl Attempt {
         }
     }
 
-    pub(super) fn of_events(timeout: Duration, events: &[Event], rules: Rules) -> Attempt {
+    pub(super) fn of_events(timeout: Duration, events: &[Event]) -> Attempt {
         let size = events.len();
         let has_renames = events.iter().any(|it| matches!(it.snapshot, Snapshot::Company(_)));
         let is_one_rename = has_renames && leading_renames(events) == size;
-        // A repair changes rows without moving their guards, so no other writer could detect it.
-        let is_exclusive = has_renames || rules == Rules::Repair;
         let is_large = size >= LARGE_BATCH && !has_renames;
         Attempt {
             events: size,
@@ -94,7 +92,7 @@ impl Attempt {
             caches_plans: !is_large && !has_renames,
             ..Attempt::plain(
                 timeout,
-                Some(if is_exclusive { Lock::Exclusive } else { Lock::Shared }),
+                Some(if has_renames { Lock::Exclusive } else { Lock::Shared }),
             )
         }
     }

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use chrono::{DateTime, Utc};
 use postgres::Client;
 use postgres::types::{ToSql, Type};
 
@@ -11,22 +10,11 @@ use super::{Applied, Effect, Error};
 use crate::replica::companies::{self, Agents, CompanyPlan, StoredCompany};
 use crate::replica::{CompanyId, CompanySnapshot, Rules, Version};
 
-/// Remembers the names in the table `new`. A caller may add a condition with `AND`.
-pub const REMEMBER: &str = "
-    INSERT INTO wallet.identity_sync_companies AS old (company_id, name, version)
-    SELECT id, name, version FROM new
-    ON CONFLICT (company_id) DO UPDATE
-    SET name = excluded.name, version = excluded.version, updated_at = statement_timestamp()
-    WHERE (old.name, old.version) <> (excluded.name, excluded.version)";
-
-/// Makes the table `new` for [`REMEMBER`] from three arrays.
-pub const WITH_NAMES: &str = "WITH new (id, name, version) AS (SELECT * FROM unnest($1, $2, $3))";
-
 #[derive(Default)]
 struct StoredCompanies {
     companies: HashMap<CompanyId, StoredCompany>,
-    /// The remembered version of each company, and when it was written.
-    remembered: HashMap<CompanyId, (Version, DateTime<Utc>)>,
+    /// The remembered version of each company whose name was last written over a minute ago.
+    old: HashMap<CompanyId, Version>,
 }
 
 pub fn apply(
@@ -35,20 +23,14 @@ pub fn apply(
     rules: Rules,
     applied: &mut Applied,
 ) -> Result<(), Error> {
-    let StoredCompanies { companies, remembered } = read(client, snapshots)?;
+    let StoredCompanies { companies, old } = read(client, snapshots)?;
     let plan = companies::plan(snapshots, companies, rules);
     write(client, &plan, rules)?;
     for (snapshot, outcome) in std::iter::zip(snapshots, plan.outcomes) {
         let kept = &plan.writes[&snapshot.id];
-        let contradicts = match remembered.get(&snapshot.id) {
-            Some(&(version, written_at))
-                if version == kept.version && *kept.name != snapshot.name =>
-            {
-                Some(written_at)
-            }
-            _ => None,
-        };
-        applied.effects.push(Effect { outcome, contradicts });
+        let contradicts_old_row =
+            old.get(&snapshot.id) == Some(&kept.version) && *kept.name != snapshot.name;
+        applied.effects.push(Effect { outcome, contradicts_old_row });
     }
     Ok(())
 }
@@ -57,7 +39,8 @@ fn read(client: &mut Client, snapshots: &[&CompanySnapshot]) -> Result<StoredCom
     // Every writer waits meanwhile, so an ordinary rename reads just one row here. All of a
     // company's rows are read only if nothing is remembered, or if none is plainly out of date.
     const STORED: &str = r#"
-        SELECT company.id, remembered.name, remembered.version, remembered.updated_at,
+        SELECT company.id, remembered.name, remembered.version,
+               (remembered.updated_at < now() - interval '1 minute') IS TRUE,
                highest.company_name, highest.identity_company_version,
                oldest.found, oldest.identity_company_version
         FROM unnest($1, $2) AS company (id, lowest_version)
@@ -93,15 +76,20 @@ fn read(client: &mut Client, snapshots: &[&CompanySnapshot]) -> Result<StoredCom
             None => Agents::None,
         };
         found.companies.insert(company, StoredCompany { newest, agents });
-        // An infinite time, which only a manual edit can write, is treated as unknown.
-        if let Some(written) = remembered.and_then(|it| it.guard).zip(row.try_get(3).ok()) {
-            found.remembered.insert(company, written);
+        if let (Some(version), true) = (remembered.and_then(|it| it.guard), row.try_get(3)?) {
+            found.old.insert(company, version);
         }
     }
     Ok(found)
 }
 
 fn write(client: &mut Client, plan: &CompanyPlan, rules: Rules) -> Result<(), Error> {
+    const REMEMBER: &str = "
+        INSERT INTO wallet.identity_sync_companies AS old (company_id, name, version)
+        SELECT * FROM unnest($1, $2, $3)
+        ON CONFLICT (company_id) DO UPDATE
+        SET name = excluded.name, version = excluded.version, updated_at = statement_timestamp()
+        WHERE (old.name, old.version) <> (excluded.name, excluded.version)";
     const OUTDATED: &str = "
         unnest($1, $2, $3, $4) AS new (company_id, name, version, is_needed)
         WHERE new.is_needed AND agent.company_id = new.company_id
@@ -120,7 +108,7 @@ fn write(client: &mut Client, plan: &CompanyPlan, rules: Rules) -> Result<(), Er
         (&needed, Type::BOOL_ARRAY),
         (&(rules == Rules::Repair), Type::BOOL),
     ];
-    client.execute_typed(&format!("{WITH_NAMES} {REMEMBER}"), &parameters[..3])?;
+    client.execute_typed(REMEMBER, &parameters[..3])?;
     if !needed.contains(&true) {
         return Ok(());
     }

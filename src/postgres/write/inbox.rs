@@ -7,6 +7,7 @@ use postgres::types::Type;
 use uuid::Uuid;
 
 use super::insert_fast_path::NewKeyCount;
+use super::notes::NOT_CLOSED;
 use super::positions::{self, ADVANCE};
 use super::{Database, Error, PositionStep, Session, copy};
 use crate::replica::MessageId;
@@ -23,12 +24,14 @@ pub struct Entered<'a> {
     pub processed: Vec<&'a MessageId>,
     /// How long the server took to move the positions.
     pub position_cost: Duration,
-    /// Whether a repair may have settled one of the keys. If not, the settlements need not be read.
-    pub may_be_settled: bool,
+    /// Whether one of the batch's keys may have an open note, or a void record. As a rule none has,
+    /// and neither table need be read.
+    pub has_open_notes: bool,
+    pub has_voids: bool,
 }
 
-/// Moves the positions and enters the ids, which are distinct, in one round trip. `subjects` are
-/// the users and companies that the batch is about.
+/// Moves the positions and enters the ids, which are distinct, as a rule in one round trip.
+/// `subjects` are the users and companies that the batch is about.
 pub fn advance_and_enter<'a>(
     session: &mut Session,
     steps: &[&PositionStep],
@@ -36,32 +39,28 @@ pub fn advance_and_enter<'a>(
     subjects: &[Uuid],
     new_keys: &NewKeyCount,
 ) -> Result<Entered<'a>, Error> {
-    let all_new =
-        |position_cost| Entered { processed: Vec::new(), position_cost, may_be_settled: true };
-    if ids.is_empty() && steps.is_empty() {
-        return Ok(all_new(Duration::ZERO));
-    }
-    if session.is_direct && new_keys.expects_new(ids.len()) {
-        let position_cost = positions::advance(session, steps)?;
-        copy::copy(session, "wallet.identity_sync_inbox (key)", ids, |id, encoder| {
-            encoder.row(&[Some(key(id).as_bytes())]);
-        })?;
-        return Ok(all_new(position_cost));
-    }
-
-    let keys: Vec<_> = ids.iter().map(|id| key(id)).collect();
+    let is_copied = session.is_direct && new_keys.expects_new(ids.len());
+    let keys: Vec<_> = ids.iter().filter(|_| !is_copied).map(|id| key(id)).collect();
     // The positions move first, since the keys are not asked for until HAVING has passed.
     let statement = format!(
         "WITH moved AS ({ADVANCE}), entered AS (
              INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($7)
              ON CONFLICT DO NOTHING RETURNING key)
          SELECT ARRAY (SELECT key FROM entered), coalesce(max(took), 0),
-                EXISTS (SELECT FROM wallet.identity_sync_settlements WHERE id = ANY ($8))
+                EXISTS (SELECT FROM wallet.identity_sync_notes note
+                        WHERE id = ANY ($8) AND {NOT_CLOSED}),
+                EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id = ANY ($8))
+                    OR EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id IS NULL)
          FROM moved HAVING count(*) = cardinality($1)"
     );
     let more = [(&keys as _, Type::TEXT_ARRAY), (&subjects as _, Type::UUID_ARRAY)];
     let rows = positions::query_with_steps(session, &statement, steps, &more)?;
     let row = rows.first().ok_or(Error::PositionMoved)?;
+    if is_copied {
+        copy::copy(session, "wallet.identity_sync_inbox (key)", ids, |id, encoder| {
+            encoder.row(&[Some(key(id).as_bytes())]);
+        })?;
+    }
     let entered: Vec<&str> = row.try_get(0)?;
     new_keys.record(keys.len(), keys.len() - entered.len());
     let mut processed = Vec::new();
@@ -70,8 +69,12 @@ pub fn advance_and_enter<'a>(
         let found = std::iter::zip(ids, &keys).filter(|(_, key)| !entered.contains(key.as_str()));
         processed.extend(found.map(|(id, _)| *id));
     }
-    let position_cost = Duration::try_from_secs_f64(row.try_get(1)?).unwrap_or_default();
-    Ok(Entered { processed, position_cost, may_be_settled: row.try_get(2)? })
+    Ok(Entered {
+        processed,
+        position_cost: Duration::try_from_secs_f64(row.try_get(1)?).unwrap_or_default(),
+        has_open_notes: row.try_get(2)?,
+        has_voids: row.try_get(3)?,
+    })
 }
 
 fn key(id: &MessageId) -> String {

@@ -1,37 +1,35 @@
-//! Every statement that changes a row: the transaction that applies a batch, the repairs, and the
-//! stamps.
+//! Every statement that changes a row: the transaction that applies a batch, and the stamps.
 
 mod apply;
 mod attempt;
 mod companies;
 mod copy;
-mod corrections;
 mod inbox;
 mod insert_fast_path;
 pub(super) mod lease;
 mod names;
-pub(super) mod notes;
+pub mod notes;
 mod policy;
 pub(super) mod positions;
 mod probe;
-mod repairs;
 mod retry;
 mod row_locks;
 mod stamp;
 mod stuck;
 mod suspect;
 pub(super) mod transaction;
-pub(super) mod users;
+pub mod users;
+pub mod voids;
 
 use std::sync::Mutex;
 
 pub use apply::{Applied, Effect, WriteBatch};
-pub use attempt::{Attempt, FailedAttempt};
+pub use attempt::{Attempt, FailedAttempt, Lock};
 pub use policy::Policy;
 pub use positions::{Position, PositionStep, Start};
 pub use retry::Setback;
 pub use stamp::{DatedEnd, TopicStamp};
-pub use stuck::Blockage;
+pub use stuck::{Blockage, SkippedRecord};
 
 use self::insert_fast_path::InsertFastPath;
 use self::probe::Writability;

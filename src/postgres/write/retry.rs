@@ -9,9 +9,8 @@ use postgres::types::Type;
 
 use super::attempt::{Attempt, FailedAttempt, Lock, leading_renames};
 use super::policy::{Next, Policy};
-use super::{Database, Error, Session, Stage, WriteBatch};
-use crate::postgres::Rejection;
-use crate::replica::{Event, Outcome, Rules, Snapshot};
+use super::{Database, Error, Session, Stage};
+use crate::replica::{Event, Snapshot};
 
 /// The most agents that several renames may change in one transaction. This many hold the writers'
 /// lock for up to a quarter of a second.
@@ -38,7 +37,7 @@ impl Database {
     pub fn write_part<T>(
         &self,
         policy: &mut Policy,
-        (events, rules): (&[Event], Rules),
+        events: &[Event],
         mut run: impl FnMut(Attempt) -> Result<T, FailedAttempt>,
         mut on_split: impl FnMut(&Error, usize),
     ) -> Result<T, Setback> {
@@ -46,7 +45,7 @@ impl Database {
             let started = Instant::now();
             let size = self.cut(&events[..events.len().min(policy.limit(leading_renames(events)))]);
             let part = &events[..*size.as_ref().unwrap_or(&0)];
-            let mut attempt = Attempt::of_events(self.timeout, part, rules);
+            let mut attempt = Attempt::of_events(self.timeout, part);
             // One long wait at a time leaves the pool's other connections to the writers.
             let turn =
                 policy.wants_long_wait(started).then(|| self.writing.long_wait.try_lock().ok());
@@ -73,34 +72,8 @@ impl Database {
         }
     }
 
-    /// Applies a tool's events in order, and passes over each that the table rejects.
-    /// Returns one result for each event.
-    pub fn apply_each(
-        &self,
-        events: Vec<Event>,
-        rules: Rules,
-    ) -> Result<Vec<Result<Outcome, Rejection>>, Error> {
-        let (mut policy, mut results) = (self.policy(events.len()), Vec::new());
-        while results.len() < events.len() {
-            let rest = &events[results.len()..];
-            let run = |attempt: Attempt| {
-                let events = rest[..attempt.events].iter().collect();
-                self.apply(&WriteBatch { events, rules, steps: Vec::new() }, attempt)
-            };
-            match self.write_part(&mut policy, (rest, rules), run, |_, _| {}) {
-                Ok(applied) => results.extend(applied.effects.iter().map(|it| Ok(it.outcome))),
-                Err(Setback::Pause(time)) => thread::sleep(time),
-                Err(Setback::Record { cause: Error::Rejected(Rejection(text)), caveat }) => {
-                    results.push(Err(Rejection(text + caveat)));
-                }
-                Err(Setback::Record { cause, .. } | Setback::Failed(cause)) => return Err(cause),
-            }
-        }
-        Ok(results)
-    }
-
     /// Commits `work` under the writers' lock. It is run again if it meets a lock or a conflict.
-    pub(in crate::postgres) fn write<T>(
+    pub fn write<T>(
         &self,
         lock: Lock,
         mut work: impl FnMut(&mut Session) -> Result<T, Error>,
@@ -110,7 +83,7 @@ impl Database {
             self.transact(Attempt { row_lock_timeout, ..plain }, &[], &mut work)
         };
         loop {
-            match self.write_part(&mut policy, (&[], Rules::Repair), &mut run, |_, _| {}) {
+            match self.write_part(&mut policy, &[], &mut run, |_, _| {}) {
                 Ok(value) => return Ok(value),
                 Err(Setback::Pause(time)) => thread::sleep(time),
                 Err(Setback::Record { cause, .. } | Setback::Failed(cause)) => return Err(cause),

@@ -88,10 +88,10 @@ const STAMP: &str = "
                              AS seen (partition int, end_offset bigint, min_epoch int, time timestamptz)
                     WHERE (stored.topic, stored.partition, stored.topic_id)
                         = (topic.name, number, topic.id)
-                      AND (stored.cluster_id = lease.cluster_id) IS NOT FALSE
+                      AND (stored.cluster_id = lease.cluster_id
+                           OR topic.id <> '00000000-0000-0000-0000-000000000000')
                       AND seen.partition = number AND stored.next_offset >= seen.end_offset
-                      AND (stored.epoch_offset = stored.next_offset
-                           AND stored.leader_epoch < seen.min_epoch) IS NOT TRUE
+                      AND (stored.leader_epoch < seen.min_epoch) IS NOT TRUE
                 ) candidate
                 -- A time ahead comes from a clock that has been set back since.
                 WHERE time <= clock_timestamp() ORDER BY time DESC LIMIT 1

@@ -10,13 +10,13 @@ use super::attempt::{Attempt, FailedAttempt, Lock, long_wait};
 use super::{Database, Error, Session, Stage, row_locks};
 use crate::replica::Event;
 
-/// The key of the writers' advisory lock, "walletid" in ASCII. Every release must use the same one.
+/// The key of the writers' advisory lock, "walletid" in ASCII.
 pub const LOCK_KEY: i64 = 0x7761_6c6c_6574_6964;
 
 impl Database {
     /// A transaction without the writers' lock, for reads and for what can be written again. Its
     /// commit waits for no standby.
-    pub(in crate::postgres) fn unlocked<T>(
+    pub fn unlocked<T>(
         &self,
         work: impl FnOnce(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -24,7 +24,7 @@ impl Database {
     }
 
     /// Works like [`Database::unlocked`], and waits for any lock for only this long.
-    pub(in crate::postgres) fn unlocked_within<T>(
+    pub fn unlocked_within<T>(
         &self,
         row_lock_timeout: Duration,
         work: impl FnOnce(&mut Client) -> Result<T, Error>,
@@ -41,7 +41,7 @@ impl Database {
 
     /// Runs `work` in one transaction, and commits it. `events` are those whose rows `work` will
     /// write.
-    pub(super) fn transact<T>(
+    pub fn transact<T>(
         &self,
         attempt: Attempt,
         events: &[&Event],

@@ -1,8 +1,7 @@
 //! Reads what a run of user snapshots needs, and writes what the rules decide.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use chrono::{DateTime, Utc};
 use postgres::types::Type;
 
 use super::insert_fast_path::NewKeyCount;
@@ -30,7 +29,8 @@ struct RowChange<'a> {
 #[derive(Default)]
 struct StoredUsers {
     rows: HashMap<UserId, Row>,
-    written_at: HashMap<UserId, DateTime<Utc>>,
+    /// The users whose row was last written over a minute ago.
+    old: HashSet<UserId>,
 }
 
 pub fn apply(
@@ -63,12 +63,11 @@ pub fn apply(
     insert(session, &new)?;
     update(session, &changed)?;
     for (snapshot, &outcome) in std::iter::zip(snapshots, &plan.outcomes) {
-        let is_contradiction = outcome == Outcome::Stale
+        let contradicts_old_row = outcome == Outcome::Stale
+            && found.old.contains(&snapshot.id)
             && !plan.writes.contains_key(&snapshot.id)
             && found.rows.get(&snapshot.id).is_some_and(|row| !snapshot.agrees_with(row));
-        let contradicts =
-            is_contradiction.then(|| found.written_at.get(&snapshot.id).copied()).flatten();
-        applied.effects.push(Effect { outcome, contradicts });
+        applied.effects.push(Effect { outcome, contradicts_old_row });
     }
     applied.names_withheld += plan.names_withheld;
     Ok(())
@@ -77,19 +76,16 @@ pub fn apply(
 fn read(session: &mut Session, snapshots: &[&UserSnapshot]) -> Result<StoredUsers, Error> {
     const READ: &str = "
         SELECT user_id, display_name::text, identity_user_version,
-               company_id, company_name::text, identity_company_version, updated_at
+               company_id, company_name::text, identity_company_version,
+               (updated_at < now() - interval '1 minute') IS TRUE
         FROM wallet.user_display_replicas WHERE user_id = ANY ($1)";
     let ids: Vec<_> = snapshots.iter().map(|snapshot| snapshot.id.0).collect();
     let rows = session.query_cached(READ, &[(&ids, Type::UUID_ARRAY)])?;
-    let mut found = StoredUsers {
-        rows: HashMap::with_capacity(rows.len()),
-        written_at: HashMap::with_capacity(rows.len()),
-    };
+    let mut found = StoredUsers { rows: HashMap::with_capacity(rows.len()), old: HashSet::new() };
     for row in rows {
         let (user, stored) = row_from(&row)?;
         found.rows.insert(user, stored);
-        // The wallet's own rows may have a null or infinite time.
-        found.written_at.extend(row.try_get(6).ok().map(|time| (user, time)));
+        found.old.extend(row.try_get::<_, bool>(6)?.then_some(user));
     }
     Ok(found)
 }

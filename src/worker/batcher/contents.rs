@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 
 use chrono::{DateTime, Utc};
 
-use super::PassedOver;
 use crate::dead_letter::Reject;
 use crate::decode::{About, Context, Decoded, Ignored, Verdict};
 use crate::record::{Place, Record};
-use crate::replica::audit::{NoteReason, Unapplied};
+use crate::replica::notes::{NoteReason, Unapplied};
 use crate::replica::{Event, Snapshot};
 use crate::worker::budget::Reservation;
 use crate::worker::state::PartitionState;
@@ -22,7 +21,7 @@ const STEP_BYTES: usize = 64 << 10;
 pub struct BatchContents<'a> {
     pub events: Vec<Event>,
     pub contexts: Vec<Context>,
-    pub passed_over: VecDeque<(Context, PassedOver)>,
+    pub ignored: VecDeque<(i64, Ignored)>,
     pub rejects: Vec<Reject>,
     pub unapplied: Vec<Unapplied>,
     pub reject_bytes: usize,
@@ -34,12 +33,12 @@ pub struct BatchContents<'a> {
 
 impl<'a> BatchContents<'a> {
     pub fn new(memory: Reservation<'a>) -> Self {
-        let (events, contexts, passed_over, rejects, unapplied, reject_bytes, oldest, bytes) =
+        let (events, contexts, ignored, rejects, unapplied, reject_bytes, oldest, bytes) =
             Default::default();
         BatchContents {
             events,
             contexts,
-            passed_over,
+            ignored,
             rejects,
             unapplied,
             reject_bytes,
@@ -50,7 +49,7 @@ impl<'a> BatchContents<'a> {
     }
 
     pub fn records(&self) -> usize {
-        self.events.len() + self.passed_over.len() + self.rejects.len()
+        self.events.len() + self.ignored.len() + self.rejects.len()
     }
 
     /// Waits until the reservation covers the contents and this much more.
@@ -61,36 +60,21 @@ impl<'a> BatchContents<'a> {
         }
     }
 
-    /// Adds a record. `superseded` has the offsets that an earlier release's `resync
-    /// --accept-latest` overruled.
-    pub fn push(
-        &mut self,
-        from: &PartitionState,
-        record: Record,
-        decoded: Decoded,
-        superseded: &[i64],
-    ) {
+    pub fn push(&mut self, from: &PartitionState, record: Record, decoded: Decoded) {
         self.bytes += RECORD_BYTES + text_bytes(&decoded);
         let Decoded { verdict, message_id, context } = decoded;
         self.oldest = self.oldest.or(record.timestamp).or(context.time);
         let place = Place { partition: from.partition.index, offset: record.offset };
-        let time = context.time;
         match verdict {
-            Verdict::Upsert(snapshot) if superseded.binary_search(&record.offset).is_ok() => {
-                let event = Event { message_id, snapshot, time, place, correction: None };
-                self.passed_over.push_back((context, PassedOver::Superseded(event)));
-            }
             Verdict::Upsert(snapshot) => {
-                self.events.push(Event { message_id, snapshot, time, place, correction: None });
+                self.events.push(Event { message_id, snapshot, place });
                 self.contexts.push(context);
             }
-            Verdict::Ignored(ignored) => {
-                self.passed_over.push_back((context, PassedOver::Ignored(ignored)))
-            }
+            Verdict::Ignored(ignored) => self.ignored.push_back((record.offset, ignored)),
             Verdict::Invalid(invalid) => {
                 let About { key, version } = context.about.as_deref().copied().unwrap_or_default();
-                let (source, reason) = (from.source, NoteReason::DeadLettered);
-                self.unapplied.push(Unapplied { source, key, version, reason, place, time });
+                let reason = NoteReason::DeadLettered;
+                self.unapplied.push(Unapplied { key, version, reason, place });
                 self.reject_bytes += record.size();
                 self.bytes += record.size() + size_of::<Unapplied>();
                 self.rejects.push(Reject { record, reason: invalid, message_id, context });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use chrono::{DateTime, Utc};
-use slog::{Logger, info, warn};
+use slog::{Logger, info};
 
 use self::contents::BatchContents;
 use super::Worker;
@@ -17,10 +17,8 @@ use super::state::PartitionState;
 use crate::dead_letter::Reject;
 use crate::decode::{self, Context, Decoded, Ignored, MetadataNames, Verdict};
 use crate::kafka::{Error, FallbackReason, FetcherChoice, Reader, Watermarks};
-use crate::postgres::Position;
-use crate::record::TopicPartition;
 use crate::replica::Event;
-use crate::replica::audit::Unapplied;
+use crate::replica::notes::Unapplied;
 
 /// The size of a fetch. It is a little over a broker's default limit on a record batch, which the
 /// `kafka` crate must get whole.
@@ -58,8 +56,8 @@ pub struct FetchedBatch<'a> {
     pub contexts: Vec<Context>,
     /// How many of the events are committed.
     pub applied: usize,
-    /// The valid records that are not written, in order of offset.
-    pub passed_over: VecDeque<(Context, PassedOver)>,
+    /// The ignored records that have yet to be reported, each with its offset.
+    pub ignored: VecDeque<(i64, Ignored)>,
     pub rejects: Vec<Reject>,
     /// What is to be noted of each of the rejects.
     pub unapplied: Vec<Unapplied>,
@@ -68,17 +66,12 @@ pub struct FetchedBatch<'a> {
     pub epoch: Option<i32>,
     /// Whether more could be read at once.
     pub has_more: bool,
+    /// Whether the partition was caught up before these records came.
+    pub is_live: bool,
     pub end: SeenEnd,
     pub oldest: Option<DateTime<Utc>>,
     pub fetched: SystemTime,
     pub memory: Reservation<'a>,
-}
-
-/// A valid record that is not written.
-pub enum PassedOver {
-    Ignored(Ignored),
-    /// An earlier release's `resync --accept-latest` overruled it.
-    Superseded(Event),
 }
 
 impl<'a> Batcher<'a> {
@@ -97,14 +90,10 @@ impl<'a> Batcher<'a> {
     /// Reads the next batch. The batch is empty if the partition stayed quiet for a moment, and
     /// `None` if a quota made the broker answer without looking. `is_first` says that the caller
     /// holds no other batch.
-    pub fn read(
-        &mut self,
-        stored: &Position,
-        is_first: bool,
-    ) -> Result<Option<FetchedBatch<'a>>, Error> {
+    pub fn read(&mut self, is_first: bool) -> Result<Option<FetchedBatch<'a>>, Error> {
         let settings = &self.worker.settings.apply;
         let mut contents = BatchContents::new(self.worker.budget.reserve_nothing());
-        let Some(mut reply) = self.fetch(&mut contents, stored, is_first)? else {
+        let Some(mut reply) = self.fetch(&mut contents, is_first)? else {
             return Ok(None);
         };
         let fetched = reply.fetched;
@@ -117,7 +106,7 @@ impl<'a> Batcher<'a> {
             && self.reader.position() < reply.watermarks.last_stable
             && Instant::now() < deadline
             && self.can_fetch_ahead()
-            && let Ok(Some(next)) = self.fetch(&mut contents, stored, false)
+            && let Ok(Some(next)) = self.fetch(&mut contents, false)
         {
             reply = next;
         }
@@ -128,39 +117,18 @@ impl<'a> Batcher<'a> {
             events: Arc::new(contents.events),
             contexts: contents.contexts,
             applied: 0,
-            passed_over: contents.passed_over,
+            ignored: contents.ignored,
             rejects: contents.rejects,
             unapplied: contents.unapplied,
             to: self.reader.position(),
             epoch: self.reader.read_up_to().map(|it| it.epoch),
             has_more: self.reader.position() < reply.watermarks.last_stable,
+            is_live: false,
             end: SeenEnd { offset: reply.watermarks.high, at: reply.seen_at },
             oldest: contents.oldest,
             fetched,
             memory: contents.memory,
         }))
-    }
-
-    /// Gives each record that has no time its timestamp, which the `kafka` crate does not show.
-    /// A record that has none counts as new.
-    pub fn date(&mut self, batch: &mut FetchedBatch<'_>) -> Result<(), Error> {
-        let events = Arc::make_mut(&mut batch.events).iter_mut().map(|it| (it.place, &mut it.time));
-        let records = events.chain(batch.unapplied.iter_mut().map(|it| (it.place, &mut it.time)));
-        let undated: Vec<_> = records.filter(|(_, time)| time.is_none()).collect();
-        let first = undated.iter().map(|(place, _)| place.offset).min().unwrap_or(batch.to);
-        let held = batch.memory.bytes();
-        let timestamps =
-            self.reader.timestamps(first..batch.to, &mut |bytes| batch.memory.resize(held + bytes));
-        batch.memory.resize(held);
-        let TopicPartition { topic, index } = &self.state.partition;
-        let timestamps = timestamps.inspect_err(|error| {
-            warn!(self.worker.log, "regression-unchecked";
-                "error" => %error, "offset" => first, "partition" => index, "topic" => topic)
-        })?;
-        for (place, time) in undated {
-            *time = Some(timestamps.get(&place.offset).copied().unwrap_or_else(Utc::now));
-        }
-        Ok(())
     }
 
     /// Whether a fetch would wait neither for a quota nor for memory.
@@ -172,7 +140,6 @@ impl<'a> Batcher<'a> {
     fn fetch(
         &mut self,
         contents: &mut BatchContents<'a>,
-        stored: &Position,
         is_first: bool,
     ) -> Result<Option<FetchSummary>, Error> {
         let (before, mut reply_bytes) = (contents.records(), 0);
@@ -188,7 +155,7 @@ impl<'a> Batcher<'a> {
         let seen_at = Instant::now();
         let watermarks = self.reader.fetch(FETCH_BYTES as i32, &mut reserve);
         let fetched = SystemTime::now();
-        let decoded = self.decode(contents, &stored.superseded, reply_bytes);
+        let decoded = self.decode(contents, reply_bytes);
         self.reader.discard();
         contents.memory.resize(contents.bytes);
         let (watermarks, records) = (watermarks?, contents.records() - before);
@@ -196,12 +163,7 @@ impl<'a> Batcher<'a> {
         Ok(watermarks.map(|watermarks| FetchSummary { records, watermarks, seen_at, fetched }))
     }
 
-    fn decode(
-        &mut self,
-        contents: &mut BatchContents,
-        superseded: &[i64],
-        reply_bytes: usize,
-    ) -> Result<(), Error> {
+    fn decode(&mut self, contents: &mut BatchContents, reply_bytes: usize) -> Result<(), Error> {
         let (mut reader_bytes, is_first_reply) = (reply_bytes, contents.records() == 0);
         for _ in contents.records()..MAX_RECORDS.max(self.worker.settings.apply.batch_size) {
             let mut reserve = |bytes| {
@@ -216,7 +178,7 @@ impl<'a> Batcher<'a> {
             {
                 break;
             }
-            contents.push(self.state, record, decoded, superseded);
+            contents.push(self.state, record, decoded);
             if contents.reject_bytes > MAX_REJECT_BYTES {
                 break;
             }

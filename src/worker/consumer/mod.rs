@@ -14,7 +14,6 @@ use super::retrier::{Retrier, Stopped};
 use super::task::Task;
 use crate::kafka::{self, Discontinuity, Reader};
 use crate::postgres::{self, Policy, Position};
-use crate::record::EpochOffset;
 
 /// A partition reads its stored position if nothing has confirmed it for this long. A quiet one
 /// writes nothing, and would not notice otherwise that the database is down or was restored.
@@ -62,6 +61,7 @@ impl<'a> Consumer<'a> {
         log: Logger,
         reader: Reader,
         position: Position,
+        is_caught_up: bool,
         dead_lettered_below: i64,
     ) -> Self {
         Consumer {
@@ -74,7 +74,7 @@ impl<'a> Consumer<'a> {
             current: None,
             read_ahead: None,
             dead_lettered_below,
-            is_caught_up: false,
+            is_caught_up,
             has_failed: false,
             warned_of_split: None,
             warned_of_throttle: None,
@@ -91,7 +91,7 @@ impl<'a> Consumer<'a> {
             };
             // A paused partition holds no memory. Its next try fetches the records again.
             (self.current, self.read_ahead) = (None, None);
-            self.batcher.reader.resume(self.position.next_offset, self.position.read_up_to);
+            self.batcher.reader.resume(self.position.next_offset, self.position.read_up_to());
             let slept = match halt {
                 Halt::Interrupted(interruption) => return interruption,
                 Halt::Paused(time) => retrier.sleep(time),
@@ -117,8 +117,7 @@ impl<'a> Consumer<'a> {
             None => self.fetch(retrier)?,
         };
         self.is_caught_up = !batch.has_more;
-        let read_up_to = batch.epoch.map(|epoch| EpochOffset { epoch, offset: batch.to });
-        if (batch.to, read_up_to) != (self.position.next_offset, self.position.read_up_to) {
+        if (batch.to, batch.epoch) != (self.position.next_offset, self.position.epoch) {
             state.hold(batch.oldest, batch.end.offset);
             self.check_session()?;
             dead_letters::send(worker, &state.origin(), &batch, &mut self.dead_lettered_below)?;
@@ -147,9 +146,12 @@ impl<'a> Consumer<'a> {
                 }
                 retrier.sleep(throttle)?;
             }
-            match self.batcher.read(&self.position, true) {
+            match self.batcher.read(true) {
                 // The wait for memory may have outlasted the assignment.
-                Ok(Some(batch)) => return Ok(retrier.check_stop().map(|()| batch)?),
+                Ok(Some(batch)) => {
+                    retrier.check_stop()?;
+                    return Ok(FetchedBatch { is_live: self.is_caught_up, ..batch });
+                }
                 Ok(None) => {}
                 Err(kafka::Error::Discontinuity(discontinuity)) => {
                     // The discontinuity means nothing if another owner has moved the position
@@ -168,12 +170,12 @@ impl<'a> Consumer<'a> {
         let Task { worker, state, .. } = self.task;
         let is_old = |at: Instant| at.elapsed() > POSITION_CHECK_INTERVAL;
         is_old(self.position_confirmed_at)
-            && worker.state.confirmed_at(&state.partition, &self.position).is_none_or(is_old)
+            && worker.state.confirmed_at(state.partition.index, &self.position).is_none_or(is_old)
     }
 
     fn check_position(&mut self) -> Result<(), Halt> {
         let Task { worker, state, .. } = self.task;
-        let stored = worker.database.position(&state.partition, self.position.topic_id)?;
+        let stored = worker.database.position(&self.position.log, state.partition.index)?;
         self.check_session()?;
         if stored.map(|it| it.next_offset) != Some(self.position.next_offset) {
             return Err(Halt::Interrupted(Interruption::PositionMoved));

@@ -6,8 +6,10 @@ use std::time::{Duration, Instant, SystemTime};
 use slog::warn;
 
 use super::{Consumer, Halt, is_due};
-use crate::postgres::{Attempt, Blockage, Error, FailedAttempt, Policy, PositionStep, Setback};
-use crate::record::{EpochOffset, Source};
+use crate::postgres::{
+    Attempt, Blockage, Error, FailedAttempt, Policy, PositionStep, Setback, SkippedRecord,
+};
+use crate::record::Source;
 use crate::watchdog;
 use crate::worker::backoff::Failure;
 use crate::worker::batcher::FetchedBatch;
@@ -31,10 +33,6 @@ impl<'a> Consumer<'a> {
         let failure = match result {
             Ok(()) => return Ok(()),
             Err(Setback::Pause(time)) => return Err(Halt::Paused(time)),
-            Err(Setback::Failed(Error::Undated)) => {
-                self.batcher.date(batch)?;
-                return self.write_part(batch, retry_in);
-            }
             // These errors are not stored with the position: that write would fail too, and delay
             // the report.
             Err(Setback::Failed(
@@ -82,12 +80,12 @@ impl<'a> Consumer<'a> {
                 }
             }
         }
-        let (event, topic_id) = (&batch.events[batch.applied], self.position.topic_id);
+        let event = &batch.events[batch.applied];
         let key = event.snapshot.key();
-        if !database.is_skipped(&state.partition, topic_id, event)? {
+        if !database.is_skipped(&SkippedRecord { log: &self.position.log, event })? {
             return Ok(Failure::Record { offset, key, cause });
         }
-        database.reposition(&PositionStep::over(&state.partition, topic_id, offset))?;
+        database.reposition(&self.position.step(&state.origin(), offset + 1))?;
         warn!(self.log, "skipped-again"; "error" => cause, "key" => %key, "offset" => offset);
         Err(Error::PositionMoved.into())
     }
@@ -103,7 +101,7 @@ impl<'a> Consumer<'a> {
         let mut warned_at = self.warned_of_split;
         let result = self.task.worker.database.write_part(
             policy,
-            (&events[batch.applied..end], self.task.worker.settings.apply.rules()),
+            &events[batch.applied..end],
             |attempt| self.write(batch, attempt),
             |cause, size| {
                 if is_due(&mut warned_at) {
@@ -127,12 +125,9 @@ impl<'a> Consumer<'a> {
         let to = batch.contexts.get(part.end).map_or(batch.to, |next| next.offset);
         let unapplied = batch.unapplied.iter().filter(|it| (from..to).contains(&it.place.offset));
         let step = PositionStep {
-            partition: state.partition.clone(),
-            topic_id: self.position.topic_id,
-            from,
-            to,
             epoch: batch.epoch,
             unapplied: unapplied.copied().collect(),
+            ..self.position.step(&state.origin(), to)
         };
         let job = WriteJob { events: Arc::clone(&batch.events), part, step, attempt };
         let (submitted, is_untroubled_end) =
@@ -152,7 +147,8 @@ impl<'a> Consumer<'a> {
         };
 
         self.position.next_offset = to;
-        self.position.read_up_to = batch.epoch.map(|epoch| EpochOffset { epoch, offset: to });
+        self.position.furthest_offset = self.position.furthest_offset.max(to);
+        self.position.epoch = batch.epoch;
         self.position_confirmed_at = Instant::now();
         outcomes::report(worker, &state.origin(), batch, applied, to, submitted);
         Ok(())
@@ -161,7 +157,7 @@ impl<'a> Consumer<'a> {
     /// Overlaps the next fetch with the write. An error will come again at the next read.
     fn fetch_ahead(&mut self) {
         if self.read_ahead.is_none() && self.batcher.can_fetch_ahead() {
-            self.read_ahead = self.batcher.read(&self.position, false).ok().flatten();
+            self.read_ahead = self.batcher.read(false).ok().flatten();
         }
     }
 }

@@ -3,7 +3,6 @@
 //! Only the catalogs are read, so this waits for no lock on the table and works on a standby.
 
 mod catalog;
-mod speedups;
 
 use std::fmt;
 
