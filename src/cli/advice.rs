@@ -31,22 +31,28 @@ impl FillBlanks {
 /// identity must first confirm.
 pub fn next_step(Advice { step, key: Key { source, id }, .. }: Advice) -> String {
     let who = source.label();
+    let reset = format!(
+        "have it confirm its present VERSION, run `reset {id} VERSION`, and have it publish the \
+         {who} once more."
+    );
     match step {
         Step::Resync => format!("{PROGRAM} resync"),
         Step::Wait => format!("{PROGRAM} status"),
         Step::CompareWithDump => compare_with_dump(&[source]),
         Step::Republish => format!(
             "Ask identity to publish the {who} again, under a new message id. If the note then stays \
-             open, and identity confirms what is stored, run `dismiss {id}`."
+             open and identity confirms what is stored, run `dismiss {id}`. If it has something \
+             else, {reset}"
         ),
-        Step::ConfirmName => "Ask identity whether it has purged the user. If it has, it must \
-            publish the user again. If it confirms that it still has the name of each user whom \
-            `resync --dry-run` leaves as blank, run `resync --fill-blanks`."
-            .to_owned(),
+        Step::ConfirmName => format!(
+            "Ask identity whether it has purged the user. If it confirms that it still has the name \
+             of each user whom `resync --dry-run` leaves as blank, run `resync --fill-blanks`. If it \
+             has purged this one, have it publish the user again. If the finding then stays, {reset}"
+        ),
         Step::ConfirmVersion => format!(
-            "Ask identity for the {who}'s present VERSION. If that is the stored one, nothing is \
-             wrong. If identity confirms a lower one, run `reset {id} VERSION`, and then have it \
-             publish the {who} again."
+            "Ask identity for the {who}'s present VERSION. If it confirms one below the stored \
+             version, run `reset {id} VERSION`, and have it publish the {who} again. Otherwise \
+             nothing is frozen."
         ),
     }
 }

@@ -41,7 +41,7 @@ pub struct WriteJob {
 }
 
 enum Work {
-    Alone(WriteRequest),
+    Alone(Box<WriteRequest>),
     /// Whatever has gathered in [`Merging`] by the time a writer is free.
     Merged,
 }
@@ -110,7 +110,7 @@ impl Writers {
         let mut merging = lock(&self.merging);
         if !(may_merge && merging.admits(&request.job, self.batch_size)) {
             drop(merging);
-            return self.send(Work::Alone(request));
+            return self.send(Work::Alone(Box::new(request)));
         }
         merging.requests.push(request);
         // The first to arrive calls a writer for all.

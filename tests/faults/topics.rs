@@ -34,7 +34,7 @@ fn a_record_too_large_for_a_dead_letter_gets_one_without_its_original() {
         &["-p", "0"],
         &[invalid(Source::User, 1), large, invalid(Source::User, 3), user(4, 1)],
     );
-    let _worker = scene.app.spawn();
+    let _worker = scene.app.set("dlq-original", "keep").spawn();
     scene.assert_promise_kept();
 
     let letters = scene.dead_letters();

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use crate::support::events::{Id, users};
+use crate::support::events::{Id, Source, guid, raw, user, users};
 use crate::support::kafka::{Kafka, Version};
 use crate::support::kcat::IDEMPOTENT;
-use crate::support::worker::{App, Worker};
+use crate::support::worker::Worker;
 use crate::support::world::World;
 
 /// Counts of new records that leave the log shorter, and longer, than the worker's position.
@@ -21,7 +21,32 @@ fn a_running_worker_rewinds_to_where_the_log_was_cut() {
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn a_restarted_worker_rewinds_to_where_the_log_was_cut() {
-    check_restarted(Version::V3, App::clone);
+    check_restarted(Version::V3);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_void_and_the_noted_offsets_above_the_cut_are_forgotten() {
+    let kafka = Kafka::replicated(Version::V3);
+    let logs = Logs::<1>::create(&kafka);
+    let [world] = &logs.worlds;
+    let mut worker = world.app.spawn();
+    logs.publish_replicated();
+    logs.publish_to_the_leader_alone();
+    world.publish_with(&["-X", "acks=1"], &[raw(Source::User, 2, "{"), user(2, 2)]);
+    world.await_drained();
+    worker.stop();
+    world.app.exec(&["reset", &guid(1), "1"]).succeeded();
+
+    logs.truncate_and_publish([SHORTER]);
+    world.publish_with(&IDEMPOTENT, &[user(1, 1).named(""), raw(Source::User, 2, "{")]);
+    let _worker = world.app.spawn();
+    world.await_drained();
+    assert_eq!(world.db.row(1).unwrap().display_name, "");
+    let notes = world.app.exec(&["status", "--json"]).json()["notes"].take();
+    let shown = notes.as_array().unwrap().iter().map(|it| json!([it["id"], it["reason"]]));
+    let expected = [json!([guid(2), "dead_lettered"]), json!([null, "log_truncated"])];
+    assert_eq!(Vec::from_iter(shown), expected);
 }
 
 fn check_running(version: Version) {
@@ -44,14 +69,11 @@ fn check_running(version: Version) {
     }
 }
 
-/// `last_writer` gives the settings of the worker that moves the position from 100 to 300.
-fn check_restarted(version: Version, last_writer: fn(&App) -> App) {
+fn check_restarted(version: Version) {
     let kafka = Kafka::replicated(version);
     let logs = Logs::<2>::create(&kafka);
     let mut workers = logs.worlds.each_ref().map(|world| world.app.spawn());
     logs.publish_replicated();
-    workers.iter_mut().for_each(Worker::stop);
-    let mut workers = logs.worlds.each_ref().map(|world| last_writer(&world.app).spawn());
     logs.publish_to_the_leader_alone();
     workers.iter_mut().for_each(Worker::stop);
 
@@ -138,7 +160,6 @@ fn assert_rewound(world: &World, worker: &Worker, new_records: Id) {
 
 mod slow {
     use super::*;
-    use crate::released::release::Release;
 
     #[test]
     #[ignore = "needs Kafka: run scripts/test --all"]
@@ -149,13 +170,6 @@ mod slow {
     #[test]
     #[ignore = "needs Kafka: run scripts/test --all"]
     fn a_restarted_worker_rewinds_on_kafka_4() {
-        check_restarted(Version::V4, App::clone);
-    }
-
-    /// The first release moves a position without storing its leader epoch.
-    #[test]
-    #[ignore = "needs Kafka and git: run scripts/test --all"]
-    fn a_position_last_moved_by_the_release_is_rewound_too() {
-        check_restarted(Version::V3, |app| app.using(Release::First.binary()));
+        check_restarted(Version::V4);
     }
 }

@@ -163,24 +163,6 @@ fn idle_partitions_do_not_ask_for_their_positions() {
 
 mod slow {
     use super::*;
-    use crate::released::release::Release;
-
-    #[test]
-    #[ignore = "needs Kafka and git: run scripts/test --all"]
-    fn it_covers_the_partitions_that_the_last_release_holds() {
-        let world = World::on(Kafka::shared(Version::V3), Postgres::shared(), PARTITIONS);
-        let app = world.app.set("kafka-session-timeout", 300);
-        let [old, new] = [app.using(Release::Second.binary()).spawn(), app.spawn()];
-        await_shared_by(&[&old, &new]);
-        world.publish(&users(0..20));
-        await_fresh(&world.db, Source::User);
-        assert_eq!(world.db.row_count(), 20);
-        assert!(strict_status(&app).1["warnings"].to_string().contains("an older release"));
-
-        old.signal("STOP");
-        world.publish(&users(20..40));
-        assert_users_stay_before(&world.db, Utc::now());
-    }
 
     /// The log is as long as the position again, so only the epochs show what is missing.
     #[test]

@@ -1,47 +1,23 @@
-//! The worker notices a version that goes backwards, and takes nothing else for one.
-//!
-//! The times are the records' timestamps, which the `kafka` crate's own fetch does not carry.
+//! The warning of a stale event that differs from its row, which is a hint and no more.
 
-use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
 use super::wallet::{REPLICA, SURNAME, Wallet};
-use crate::support::events::{Event, company, guid, raw, user};
+use crate::support::events::{company, guid, user};
 use crate::support::postgres::row;
 use crate::support::worker::Worker;
 
 const ABSURD: i64 = 9_000_000_000_000_000_000;
 
-macro_rules! with_each_fetcher {
-    ($($test:ident,)*) => {$(
-        mod $test {
-            #[test]
-            #[ignore = "needs Kafka: run scripts/test"]
-            fn with_wire() {
-                super::$test("wire");
-            }
-
-            #[test]
-            #[ignore = "needs Kafka: run scripts/test"]
-            fn with_the_crate() {
-                super::$test("kafka");
-            }
-        }
-    )*};
-}
-
-with_each_fetcher! {
-    a_later_event_with_no_higher_a_version_is_skipped_and_reported,
-    a_first_load_a_late_redelivery_and_a_replay_are_not_reported,
-}
-
-fn a_later_event_with_no_higher_a_version_is_skipped_and_reported(fetcher: &str) {
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_stale_event_that_differs_from_an_old_row_is_reported_and_not_noted() {
     let wallet = Wallet::new(2, 30);
-    let mut worker = wallet.spawn_caught_up(&wallet.app.set("kafka-fetcher", fetcher));
+    let mut worker = wallet.spawn_caught_up(&wallet.app);
     let frozen = [user(1, ABSURD).agency(7), user(2, 5), company(7, ABSURD, "Старое")];
-    wallet.send_at(minutes_ago(30), 1, &frozen);
+    wallet.send(1, &frozen);
     wallet.await_applied(1);
-    backdate_rows(&wallet, 30);
+    backdate_rows(&wallet);
 
     wallet.under_traffic(|| {
         // User 2 is as after a restore of identity, which gives out version 5 again.
@@ -56,6 +32,7 @@ fn a_later_event_with_no_higher_a_version_is_skipped_and_reported(fetcher: &str)
         worker.await_metric(&format!(r#"version_regressions_total{{source="{source}"}}"#), count);
     }
 
+    assert_eq!(wallet.db.value::<i64>("SELECT count(*) FROM wallet.identity_sync_notes"), 0);
     worker.stop();
     let mut lines = worker.logged("version-regressed");
     lines.sort_by_key(|line| line["key"].to_string());
@@ -68,39 +45,38 @@ fn a_later_event_with_no_higher_a_version_is_skipped_and_reported(fetcher: &str)
     assert!(!worker.stdout().contains(SURNAME));
 }
 
-fn a_first_load_a_late_redelivery_and_a_replay_are_not_reported(fetcher: &str) {
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_backlog_a_prompt_retry_and_a_repeat_of_the_row_are_not_reported() {
     let wallet = Wallet::new(2, 30);
-    let app = wallet.app.set("kafka-fetcher", fetcher);
     let snapshot =
         |version| [user(1, version).agency(7), company(7, version, &format!("Север {version}"))];
     // With an agent from the start, the company's old events are stale whichever topic is first.
-    app.apply(&[user(2, 1).agency(7)]);
+    wallet.app.apply(&[user(2, 1).agency(7)]);
     let first = snapshot(1);
-    wallet.send_at(minutes_ago(50), 1, &first);
-    wallet.send_at(minutes_ago(40), 1, &snapshot(3));
-    wallet.send_at(minutes_ago(45), 1, &snapshot(2));
-    let worker = wallet.spawn_caught_up(&app);
-    assert_none_reported(&wallet, worker, 2);
+    wallet.send(1, &[first.clone(), snapshot(3), snapshot(2)].concat());
+    let worker = wallet.spawn_caught_up(&wallet.app);
+    wallet.db.execute(&format!("UPDATE {REPLICA} SET updated_at = now() + interval '1 hour'"));
+    wallet.send(1, &[user(1, 2)]);
+    assert_none_reported(&wallet, worker, 3);
 
     // A replay after the inbox was pruned.
-    backdate_rows(&wallet, 40);
+    backdate_rows(&wallet);
     wallet.db.execute(
         "UPDATE wallet.identity_sync_positions SET next_offset = 0 WHERE partition = 1;
          DELETE FROM wallet.identity_sync_inbox",
     );
-    let worker = wallet.spawn_caught_up(&app);
+    let worker = wallet.spawn_caught_up(&wallet.app);
     wallet.under_traffic(|| wallet.await_applied(1));
-    assert_none_reported(&wallet, worker, 6);
+    assert_none_reported(&wallet, worker, 7);
 
-    // Sent now: an old message, the current snapshot, and an old one that says when it happened.
-    let worker = wallet.spawn_caught_up(&app);
+    // An old message is a duplicate, and the current snapshot agrees with the row.
+    let worker = wallet.spawn_caught_up(&wallet.app);
     wallet.under_traffic(|| {
-        wallet.send(1, &first);
-        wallet.send(1, &snapshot(3));
-        wallet.send(1, &snapshot(2).map(|event| occurred_at(minutes_ago(45), &event)));
+        wallet.send(1, &[first, snapshot(3)].concat());
         wallet.await_applied(1);
     });
-    assert_none_reported(&wallet, worker, 4);
+    assert_none_reported(&wallet, worker, 2);
 }
 
 #[track_caller]
@@ -112,20 +88,9 @@ fn assert_none_reported(wallet: &Wallet, mut worker: Worker, stale: usize) {
     assert_eq!(worker.logged("version-regressed"), Vec::<Value>::new());
 }
 
-/// As if all so far had been applied that long ago.
-fn backdate_rows(wallet: &Wallet, minutes: i64) {
+/// As if all so far had been applied an hour ago.
+fn backdate_rows(wallet: &Wallet) {
     for table in [REPLICA, "wallet.identity_sync_companies"] {
-        let time = format!("now() - interval '{minutes} min'");
-        wallet.db.execute(&format!("UPDATE {table} SET updated_at = {time}"));
+        wallet.db.execute(&format!("UPDATE {table} SET updated_at = now() - interval '1 hour'"));
     }
-}
-
-fn minutes_ago(minutes: i64) -> DateTime<Utc> {
-    Utc::now() - TimeDelta::minutes(minutes)
-}
-
-fn occurred_at(time: DateTime<Utc>, event: &Event) -> Event {
-    let mut value: Value = serde_json::from_slice(&event.value().unwrap()).unwrap();
-    value["OccurredAt"] = time.to_rfc3339().into();
-    raw(event.source, event.id, value.to_string())
 }

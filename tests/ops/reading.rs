@@ -20,7 +20,8 @@ const ACCOUNTS: &str = "
 #[test]
 fn a_label_is_found_for_a_named_user_and_for_an_agency_with_or_without_agents() {
     let (app, database) = migrated();
-    // Company 8 is announced before its agent, whose row therefore gets no company name.
+    // Company 8 is announced before its agent, whose row in this mode gets no company name.
+    let app = app.set("company-names", "siblings");
     app.apply(&[company(7, 1, "Север"), company(8, 1, "Юг"), user(2, 1).named("").agency(8)]);
     app.apply(&[user(1, 1).named("Ли")]);
     assert_eq!(database.row(2).unwrap().company_name, None);

@@ -90,7 +90,7 @@ fn the_tools_open_what_the_release_stored() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn the_released_role_works_when_granted_before_migrate() {
+fn the_released_role_works_after_migrate() {
     let world = as_released();
     let app = with_released_role(&world);
     world.app.exec(&["migrate"]).succeeded();
@@ -99,15 +99,14 @@ fn the_released_role_works_when_granted_before_migrate() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn the_released_role_granted_after_migrate_is_told_to_migrate_again_and_then_works() {
+fn a_role_that_lacks_a_grant_is_told_the_statement_and_not_to_migrate() {
     let world = as_released();
     world.app.exec(&["migrate"]).succeeded();
     let app = with_released_role(&world);
-    let checked = app.exec(&["check"]);
-    assert!(checked.stdout.contains("INSERT ON wallet.identity_sync_notes"), "{checked:?}");
-    assert!(checked.stdout.contains("`wallet-identity-sync migrate`"), "{checked:?}");
-    assert!(world.app.exec(&["migrate"]).succeeded().stdout.contains("Granted released_"));
-    use_every_released_command(&world, &app);
+    assert!(!app.exec(&["migrate"]).stdout.contains("Granted"));
+    let checked = app.exec(&["check"]).stdout;
+    assert!(checked.contains("INSERT ON wallet.identity_sync_notes"), "{checked}");
+    assert!(!checked.contains("migrate"), "{checked}");
 }
 
 fn use_every_released_command(world: &World, app: &App) {
@@ -124,16 +123,15 @@ fn use_every_released_command(world: &World, app: &App) {
 
     let rows = db.rows();
     db.execute("DELETE FROM wallet.user_display_replicas WHERE display_name = 'Пак'");
-    // The restored rows are older than the records, which `resync` would take for another origin.
-    db.execute(
-        "UPDATE wallet.user_display_replicas SET display_name = 'Damaged', updated_at = now()",
-    );
+    db.execute("UPDATE wallet.user_display_replicas SET display_name = 'Damaged'");
     assert_eq!(app.exec(&["verify"]).code, Some(1));
     for command in ["check", "status", "resync", "verify", "dlq list", "dlq redrive"] {
         app.exec(&Vec::from_iter(command.split(' '))).succeeded();
     }
-    app.exec(&["verify", "--user", &guid(1)]).succeeded();
     assert_eq!(db.rows(), rows);
+    for command in [&["explain", &guid(1)][..], &["reset", &guid(1), "3"], &["dismiss", &guid(1)]] {
+        app.exec(command).succeeded();
+    }
     assert_eq!(app.apply(&[user(7, 1)]), ["upserted"]);
 }
 

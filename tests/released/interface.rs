@@ -1,4 +1,5 @@
-//! The names in each release's `interface.txt`, which the binary must still offer.
+//! The names in each release's `interface.txt`, which the binary must still offer unless the
+//! changelog withdraws them.
 
 use std::fs;
 use std::path::Path;
@@ -9,25 +10,25 @@ use crate::support::kafka::Version;
 use crate::support::worker::App;
 use crate::support::world::World;
 
-pub const AT_WORK: [&str; 5] = ["log", "metric", "route", "json", "dead letter"];
+/// Each withdrawal: what a pinned `subject: name` starts with, and what the changelog calls it.
+const WITHDRAWN: [(&str, &str); 1] = [("command import: --as-of", "`import --as-of`")];
 
 #[test]
 fn every_command_flag_and_variable_is_still_offered() {
-    assert_offered(Release::LATEST, &["command"], &survey::command_line(&App::new()));
+    assert_still_offered(&["command"], &survey::command_line(&App::new()));
 }
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn every_metric_log_field_route_and_json_key_is_still_offered() {
-    let world = World::new(Version::V3);
-    let offered = survey::at_work(Release::LATEST, &world, &world.app);
-    assert_offered(Release::LATEST, &AT_WORK, &offered);
+    let offered = survey::at_work(&World::new(Version::V3));
+    assert_still_offered(&["log", "metric", "route", "json", "dead letter"], &offered);
 }
 
 /// These take a rare fault to provoke, so the statements that log them are looked up instead.
 #[test]
 fn every_rare_log_message_is_still_in_the_source() {
-    assert_offered(Release::LATEST, &["rare"], &logged_in_source());
+    assert_still_offered(&["rare"], &logged_in_source());
 }
 
 fn logged_in_source() -> Names {
@@ -44,9 +45,22 @@ fn logged_in_source() -> Names {
     found
 }
 
-/// Checks what `release` offered under the subjects that start with one of `kinds`.
+#[test]
+fn the_changelog_names_all_that_is_withdrawn() {
+    for (_, name) in WITHDRAWN {
+        assert!(include_str!("../../docs/changelog.md").contains(name), "{name}");
+    }
+}
+
 #[track_caller]
-pub fn assert_offered(release: Release, kinds: &[&str], offered: &Names) {
+fn assert_still_offered(kinds: &[&str], offered: &Names) {
+    let mut missing = missing(Release::LATEST, kinds, offered);
+    missing.retain(|name| WITHDRAWN.iter().all(|(start, _)| !name.starts_with(start)));
+    assert!(missing.is_empty(), "released, and no longer offered: {missing:#?}");
+}
+
+/// What `release` offered under the subjects that start with one of `kinds`, and `offered` lacks.
+pub fn missing(release: Release, kinds: &[&str], offered: &Names) -> Vec<String> {
     let (pinned, mut missing) = (pinned(release).0, Vec::new());
     for kind in kinds {
         assert!(pinned.keys().any(|subject| subject.starts_with(kind)), "no {kind} is pinned");
@@ -55,7 +69,7 @@ pub fn assert_offered(release: Release, kinds: &[&str], offered: &Names) {
             missing.extend(names.difference(&offered).map(|name| format!("{subject}: {name}")));
         }
     }
-    assert!(missing.is_empty(), "released, and no longer offered: {missing:#?}");
+    missing
 }
 
 /// Each release's file holds only the names that it added.

@@ -1,4 +1,4 @@
-//! The writers' advisory lock, which keeps two releases apart during an upgrade.
+//! The writers' advisory lock, whose key is the same in every release.
 
 use std::thread;
 

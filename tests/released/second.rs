@@ -87,7 +87,7 @@ fn upgraded() -> (World<'static>, App) {
     (world, app)
 }
 
-/// Only the marks of `import` explain why user 4 is above the topic, and user 5 not in it.
+/// The import put user 4 above the topic, and user 5 is not in it.
 #[track_caller]
 fn assert_repaired(world: &World, app: &App) {
     let expected: [Row; 6] = [
@@ -100,5 +100,9 @@ fn assert_repaired(world: &World, app: &App) {
     ];
     assert_eq!(world.db.rows(), expected);
     let report = app.exec(&["verify", "--json"]).succeeded().json();
-    assert_eq!(["ok", "not_covered"].map(|key| report[key].clone()), [4, 2], "{report}");
+    assert_eq!(
+        ["ok", "ahead", "not_covered"].map(|key| report[key].clone()),
+        [4, 1, 1],
+        "{report}"
+    );
 }

@@ -20,21 +20,27 @@ pub struct Stored {
 
 impl Stored {
     /// Compares the tables and columns that the release made, so `migrate` is free to add others.
-    /// Returns the migrated database.
+    /// What it stores in another form is left to the release's own tests. Returns the database.
     pub fn assert_migrate_keeps_every_value(&self) -> Database {
         const QUERIES: &str = "
             SELECT format('SELECT (%s)::text FROM wallet.%I',
                           string_agg(quote_ident(column_name), ', '), table_name)
-            FROM information_schema.columns WHERE table_schema = 'wallet' GROUP BY table_name";
+            FROM information_schema.columns
+            WHERE table_schema = 'wallet' AND table_name !~ '_(notes|settlements|imports|dumps)$'
+              AND column_name !~ '^(superseded_.*|epoch_offset|failed_offset|was_replaced)$'
+            GROUP BY table_name";
         let database = Postgres::shared().database();
         database.execute(self.database);
         let applied: i32 =
             database.value("SELECT max(version) FROM wallet.identity_sync_migrations");
         let queries = database.column::<String>(QUERIES);
         let rows = |query: &String| {
-            let filter =
-                query.ends_with("_migrations").then(|| format!("WHERE version <= {applied}"));
-            database.column::<String>(&format!("{query} {} ORDER BY 1", filter.unwrap_or_default()))
+            let filter = match query.rsplit('_').next() {
+                Some("migrations") => format!("version <= {applied}"),
+                Some("inbox") => "NOT starts_with(key, 'import:')".to_owned(),
+                _ => "true".to_owned(),
+            };
+            database.column::<String>(&format!("{query} WHERE {filter} ORDER BY 1"))
         };
 
         let before = Vec::from_iter(queries.iter().map(rows));
@@ -61,7 +67,9 @@ impl Stored {
             let stored_id = database.split_once(&position).unwrap().1.split('\'').next().unwrap();
             database = database.replace(stored_id, &id.to_string());
         }
-        world.db.execute(&database);
+        world
+            .db
+            .execute(&database.replace("'wallet-identity-users',", &format!("'{}',", world.group)));
         let letters = self.dead_letters(&world).into_iter();
         let letters = Vec::from_iter(letters.map(|it| raw(Source::User, 0, it.to_string())));
         world.kcat.produce(&world.dlq, &letters);
@@ -73,7 +81,7 @@ impl Stored {
     }
 }
 
-/// The statements that both releases documented for the worker's role.
+/// The statements that the first release documented for the worker's role.
 pub fn create_released_role(role: &str) -> String {
     include_str!("data/role.sql").replace("wallet_identity_sync", role)
 }

@@ -4,15 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::release::Release;
 use super::survey_repairs;
 use crate::support::daemon::free_port;
-use crate::support::events::{Id, Source, company, guid, invalid, other, record_file, user};
+use crate::support::events::{Id, Source, company, invalid, other, record_file, user};
 use crate::support::process::{Finished, parse_line};
 use crate::support::worker::{App, Worker};
 use crate::support::world::World;
 
-pub const APPLIED_USER: Id = 200;
+const APPLIED_USER: Id = 200;
 
 /// Names by subject. For example, the subject `log started` has the name `release:string`.
 #[derive(Debug, Default)]
@@ -113,15 +112,13 @@ pub fn command_line(app: &App) -> Names {
     names
 }
 
-/// Logs, metrics, routes, dead letters and each command's JSON. It uses only what `release`
-/// had. The world needs one partition to a topic.
-pub fn at_work(release: Release, world: &World, app: &App) -> Names {
+/// Logs, metrics, routes, dead letters and each command's JSON. The world needs one partition to
+/// a topic.
+pub fn at_work(world: &World) -> Names {
     let mut names = Names::default();
-    run_worker(&mut names, world, app);
-    run_tools(&mut names, world, app);
-    if release >= Release::Second {
-        survey_repairs::run(&mut names, world, app);
-    }
+    run_worker(&mut names, world, &world.app);
+    run_tools(&mut names, world, &world.app);
+    survey_repairs::run(&mut names, world, &world.app);
     names
 }
 
@@ -182,7 +179,6 @@ fn run_tools(names: &mut Names, world: &World, app: &App) {
         "check --json",
         "status --json",
         "verify --json",
-        "verify --json --user ID",
         "resync --json --dry-run",
         "resync --json",
         "dlq list --json --payloads",
@@ -190,8 +186,7 @@ fn run_tools(names: &mut Names, world: &World, app: &App) {
         "decode -",
         "apply - --outcomes",
     ] {
-        let typed = command.replace("ID", &guid(1));
-        let args: Vec<_> = typed.split(' ').collect();
+        let args: Vec<_> = command.split(' ').collect();
         let finished = match args.contains(&"-") {
             true => with_default_topics.feed(&args, &records),
             false => app.exec(&args),

@@ -1,12 +1,13 @@
-//! The part of the survey that needs the second release: the tools that explain and repair.
+//! The part of the survey for the tools that explain and repair.
 
 use std::fs;
 
 use chrono::{TimeDelta, Utc};
+use serde_json::json;
 
 use super::survey::Names;
 use crate::support::daemon::Scratch;
-use crate::support::events::{Event, Id, Source, company, guid, invalid, other, user};
+use crate::support::events::{Event, Id, Source, company, guid, invalid, other, raw, user};
 use crate::support::worker::App;
 use crate::support::world::World;
 
@@ -19,7 +20,7 @@ pub fn run(names: &mut Names, world: &World, app: &App) {
     let mut worker = world.spawn_caught_up(app);
     let earlier = [company(AGENCY, 900, "Старое"), user(FROZEN, 900).agency(AGENCY)];
     world.deliver(&earlier.map(|event| minutes_ago(30, event)));
-    // The worker notices a regression only in an event that is later than the row's last write.
+    // The worker warns of a regression only on a row that is over a minute old.
     world.db.execute("UPDATE wallet.user_display_replicas SET updated_at = now() - interval '1h'");
     world
         .db
@@ -27,6 +28,8 @@ pub fn run(names: &mut Names, world: &World, app: &App) {
     let later = [
         company(AGENCY, 2, "Новое"),
         invalid(Source::User, FROZEN),
+        invalid_at(Source::User, FROZEN, 901),
+        invalid_at(Source::Company, AGENCY, 901),
         other(Source::User, FROZEN, "pin.identity.user-blocked"),
         user(FROZEN, 2).agency(AGENCY),
     ];
@@ -61,7 +64,6 @@ fn run_tools(names: &mut Names, app: &App) {
         "verify --json --strict --metrics-file METRICS",
         "explain --json USER",
         "explain --json COMPANY",
-        "resync --json --accept-latest",
         "dlq list --json --key USER",
         "import --json --dry-run --users USERS --companies COMPANIES",
         "import --json --users USERS --companies COMPANIES",
@@ -77,6 +79,15 @@ fn run_tools(names: &mut Names, app: &App) {
         names.add_output(command, &app.exec(&Vec::from_iter(command.split(' ').map(fill_in))));
     }
     names.add_metrics(&fs::read_to_string(&metrics).unwrap());
+}
+
+/// An upsert without its `Name`.
+fn invalid_at(source: Source, id: Id, version: i64) -> Event {
+    raw(
+        source,
+        id,
+        json!({"UserId": guid(id), "CompanyId": guid(id), "Version": version}).to_string(),
+    )
 }
 
 fn minutes_ago(minutes: i64, event: Event) -> Event {

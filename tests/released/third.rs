@@ -5,10 +5,11 @@
 //!    and of the users' partition.
 //! 3. It consumed [`late_history`], and user 12's record was skipped.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::stored::{self, Stored};
 use crate::support::events::{Event, Id, Source, company, guid, invalid, raw, user};
+use crate::support::postgres::row;
 use crate::support::worker::App;
 use crate::support::world::World;
 
@@ -64,10 +65,55 @@ fn migrate_keeps_every_stored_value() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn the_tools_open_what_the_release_stored() {
+fn each_note_is_as_open_as_it_was_and_each_repaired_key_has_one() {
     let (_world, app) = upgraded();
     assert_eq!(app.exec(&["dlq", "list", "--json"]).succeeded().json_lines().len(), 7);
-    assert_eq!(app.exec(&["verify", "--json"]).json()["users"], 9);
+    let expected = json!([
+        ["user", guid(1), "reset", null],
+        ["user", guid(2), "reset", null],
+        ["user", guid(4), "dead_lettered", 4],
+        ["user", guid(5), "dead_lettered", null],
+        ["user", guid(11), "regressed", null],
+        ["user", guid(12), "skipped", 1],
+        ["company", guid(7), "reset", null],
+        ["company", null, "dead_lettered", null],
+    ]);
+    assert_eq!(open_notes(&app), expected);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_releases_repairs_and_its_closed_notes_outlast_a_replay_and_a_resync() {
+    let (world, app) = upgraded();
+    let (rows, notes) = (world.db.rows(), open_notes(&app));
+    assert_eq!(rows[..2], [row(1, 3, ""), row(2, 4, "")]);
+    // The skipped record is passed again only if it fails again.
+    world.db.execute(
+        "ALTER TABLE wallet.user_display_replicas ADD CHECK (display_name <> 'Пак');
+         UPDATE wallet.identity_sync_positions SET next_offset = 0",
+    );
+    let mut worker = app.spawn();
+    world.await_drained();
+    worker.stop();
+    assert_eq!(app.exec(&["resync", "--fill-blanks", "--json"]).json()["rejected"], 1);
+    assert_eq!((world.db.rows(), open_notes(&app)), (rows, notes));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_changelogs_step_clears_the_notes_of_the_repaired_keys() {
+    let (world, app) = upgraded();
+    let _worker = app.spawn();
+    world.deliver(&[user(1, 4).named("")]);
+    app.exec(&["dismiss", &guid(2), &guid(7)]).succeeded();
+    assert!(!open_notes(&app).to_string().contains("reset"));
+    assert_eq!(world.db.row(1), Some(row(1, 4, "")));
+}
+
+fn open_notes(app: &App) -> Value {
+    let status = app.exec(&["status", "--json"]).json();
+    let shown = |note: &Value| json!([note["source"], note["id"], note["reason"], note["version"]]);
+    status["notes"].as_array().unwrap().iter().map(shown).collect()
 }
 
 /// The settings are those of a role that got the documented grants before the upgrade.

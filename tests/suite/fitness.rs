@@ -11,7 +11,6 @@ use crate::support::worker::{App, migrated};
 
 const TABLE: &str = "wallet.user_display_replicas";
 const INDEX: &str = "ix_user_display_replicas_company";
-const NAMES_INDEX: &str = "ix_user_display_replicas_named";
 
 #[test]
 fn each_fault_is_named_and_its_remedy_can_be_pasted() {
@@ -172,40 +171,6 @@ fn an_index_of_that_name_on_another_table_does_not_count() {
     assert_eq!(app.exec(&["migrate"]).code, Some(1));
     db.execute(remedy(&only_fault(&app, &format!("{INDEX} is not an index on {TABLE}"))));
     assert!(app.exec(&["migrate"]).succeeded().stdout.contains(&format!("Built {INDEX}")));
-}
-
-#[test]
-fn a_new_table_is_tuned_and_an_existing_one_is_left_to_the_advice_of_check() {
-    let tuning = format!(
-        "SELECT concat(to_regclass('wallet.{NAMES_INDEX}'), reloptions) FROM pg_class
-         WHERE oid = '{TABLE}'::regclass"
-    );
-    let (app, db) = migrated();
-    assert_eq!(db.value::<String>(&tuning), "{fillfactor=90}");
-    assert_eq!(check_lines(&app, "speed"), []);
-
-    let of_the_wallet = include_str!("../../sql/0001_replica.sql").split(';').next().unwrap();
-    for (existing, kept, speedups) in [
-        (include_str!("../released/data/database.sql"), &*format!("wallet.{NAMES_INDEX}"), 2),
-        (&format!("CREATE SCHEMA wallet; {of_the_wallet}"), "", 1),
-    ] {
-        let db = Postgres::shared().database();
-        db.execute(existing);
-        let app = App::on(&db);
-        assert_eq!(app.exec(&["migrate"]).succeeded().stderr, "");
-        assert_eq!(db.value::<String>(&tuning), kept);
-
-        let advice = check_lines(&app, "speed");
-        assert_eq!(advice.len(), speedups, "{advice:?}");
-        let for_people = app.set("kafka-brokers", &*BROKER).exec(&["check"]).stdout;
-        for (status, detail) in advice {
-            assert!(status == "ok" && for_people.contains(&detail), "{status} {for_people}");
-            db.execute(remedy(&detail));
-        }
-        app.exec(&["migrate"]).succeeded();
-        assert_eq!(db.value::<String>(&tuning), "{fillfactor=90}");
-        assert_eq!(check_lines(&app, "speed"), []);
-    }
 }
 
 /// Leaves the index invalid, by a concurrent build that times out behind an open transaction.

@@ -72,17 +72,16 @@ fn an_old_key_after_a_long_run_of_new_ones_is_still_noticed() {
 }
 
 #[test]
-fn a_siblings_name_beats_the_remembered_one_only_with_a_higher_version() {
+fn a_joining_agent_takes_the_remembered_name_whatever_the_other_rows_have() {
     let (app, db) = migrated();
     app.apply(&[company(7, 2, "Север"), user(1, 1).agency(7)]);
-    for (joiner, version, expected) in [(2, 1, "Север"), (3, 2, "Север"), (4, 3, "Вручную")]
-    {
+    for (joiner, version) in [(2, 1), (3, 2), (4, 3)] {
         db.execute(&format!(
             "UPDATE wallet.user_display_replicas
              SET company_name = 'Вручную', identity_company_version = {version}"
         ));
         app.apply(&[user(joiner, 1).agency(7)]);
-        assert_eq!(db.row(joiner).unwrap().company_name.unwrap(), expected);
+        assert_eq!(db.row(joiner).unwrap().company_name.unwrap(), "Север");
     }
 }
 

@@ -113,14 +113,13 @@ fn an_agency_announced_before_its_first_agent_is_named_only_with_remember() {
 
 #[test]
 fn a_late_company_event_installs_the_newest_name_not_its_own() {
-    check(
-        &[
-            (company(NORTH, 5, "Новое"), "no_rows"),
-            (user(1, 1).agency(NORTH), "upserted"),
-            (company(NORTH, 2, "Старое"), "upserted"),
-        ],
-        &[agent(1, 1, NORTH).agency_name(5, "Новое")],
-    );
+    let events =
+        [company(NORTH, 5, "Новое"), user(1, 1).agency(NORTH), company(NORTH, 2, "Старое")];
+    for (mode, outcome) in [("remember", "stale"), ("siblings", "upserted")] {
+        let (app, db) = migrated();
+        assert_eq!(app.set("company-names", mode).apply(&events), ["no_rows", "upserted", outcome]);
+        assert_eq!(db.rows(), [agent(1, 1, NORTH).agency_name(5, "Новое")]);
+    }
 }
 
 #[test]

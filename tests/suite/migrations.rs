@@ -1,10 +1,13 @@
 //! `migrate`, and the schema it leaves.
 
-use std::thread;
+use std::{fs, thread};
 
 use crate::support::events::{guid, record_file, user};
 use crate::support::postgres::{Database, Postgres, row};
+use crate::support::process;
 use crate::support::worker::{App, migrated};
+
+const SQL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/sql");
 
 #[test]
 fn the_replica_has_the_specs_eight_columns_and_its_index() {
@@ -110,6 +113,49 @@ fn apply_without_the_schema_says_to_migrate() {
     let failed = app.feed(&["apply", "-"], record_file(&[user(1, 1)]));
     assert_eq!(failed.code, Some(1));
     failed.assert_one_error_line(&["migrate"]);
+}
+
+#[test]
+fn the_files_applied_by_hand_give_the_schema_that_migrate_gives() {
+    let db = Postgres::shared().database();
+    let mut files = Vec::from_iter(fs::read_dir(SQL).unwrap().map(|file| file.unwrap().path()));
+    files.sort();
+    let mut psql = Postgres::shared().program("psql");
+    psql.args([&db.url, "-X", "--set=ON_ERROR_STOP=1", "-c", "CREATE SCHEMA IF NOT EXISTS wallet"]);
+    files.iter().for_each(|file| _ = psql.arg("--file").arg(file));
+    process::finish(&mut psql, b"").succeeded();
+
+    let by_migrate = schema(&migrated().1);
+    assert_eq!(schema(&db), by_migrate);
+    assert!(by_migrate.contains("fillfactor='90'") && !by_migrate.contains("replicas_named"));
+    assert_eq!(App::on(&db).apply(&[user(1, 1)]), ["upserted"]);
+}
+
+#[test]
+fn a_fillfactor_that_the_wallet_chose_is_kept() {
+    let db = Postgres::shared().database();
+    db.execute(include_str!("../released/data/database.sql"));
+    db.execute("ALTER TABLE wallet.user_display_replicas SET (fillfactor = 70)");
+    App::on(&db).exec(&["migrate"]).succeeded();
+    assert!(schema(&db).contains("fillfactor='70'"));
+}
+
+#[test]
+fn a_newer_schema_is_refused_by_its_number() {
+    let (app, db) = migrated();
+    db.execute("INSERT INTO wallet.identity_sync_migrations VALUES (99, '0099_later')");
+    for failed in [app.exec(&["migrate"]), app.feed(&["apply", "-"], record_file(&[user(1, 1)]))] {
+        assert_eq!(failed.code, Some(1));
+        failed.assert_one_error_line(&["99", "newer"]);
+    }
+    assert_eq!(db.rows(), []);
+}
+
+/// The definitions, as `pg_dump` prints them, less the lines with its random key.
+fn schema(db: &Database) -> String {
+    let mut pg_dump = Postgres::shared().program("pg_dump");
+    let dump = process::finish(pg_dump.args(["--schema-only", &db.url]), b"").succeeded().stdout;
+    dump.split_inclusive('\n').filter(|line| !line.starts_with('\\')).collect()
 }
 
 /// Every table and index, with each index's definition and validity.

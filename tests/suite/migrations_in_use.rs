@@ -29,6 +29,13 @@ fn the_wallet_writes_while_the_first_migration_waits_for_its_open_transaction() 
 }
 
 #[test]
+fn the_wallet_reads_and_writes_while_its_open_report_keeps_an_index_from_being_dropped() {
+    let db = Postgres::shared().database();
+    db.execute(RELEASED);
+    gives_way(&db, &format!("TABLE {TABLE}"), &touch(2), "applying 0006");
+}
+
+#[test]
 fn workers_write_while_a_reader_holds_up_an_upgrade() {
     let db = Postgres::shared().database();
     db.execute(RELEASED);
@@ -145,8 +152,6 @@ fn gives_way(db: &Database, held: &str, write: &str, step: &str) {
     await_notice(&mut migrate, &[step, &pid]);
     blocker.batch_execute("COMMIT").unwrap();
     assert!(migrate.wait().unwrap().success());
-    // An earlier release's index stays where it is.
-    db.execute("DROP INDEX IF EXISTS wallet.ix_user_display_replicas_named");
     assert_eq!(relations(db), relations(&migrated().1));
 }
 

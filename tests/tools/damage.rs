@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::events::{
     Body, Event, Id, Source, company, guid, invalid, other, tombstone, user,
@@ -11,7 +11,7 @@ use crate::support::events::{
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
 use crate::support::world::World;
-use crate::tools::{ABSURD, REPLICA, consume, minutes_ago, tool};
+use crate::tools::{ABSURD, REPLICA, consume, tool, unreadable};
 
 const USERS: Id = 120;
 const FIRST_COMPANY: Id = 1001;
@@ -72,21 +72,22 @@ fn check_with_every_record(seed: u64) {
     ));
     let report = verify(&world);
     assert_eq!(report["ok"], USERS as usize + 1 - damaged.len(), "seed {seed}");
-    assert_eq!(report["companies_drifted"], 2, "seed {seed}");
-    damaged.retain(|_, finding| finding != "name_withheld");
-    assert_eq!(drift(&report), damaged, "seed {seed}");
+    assert_eq!(report["companies_drifted"], 1, "seed {seed}");
+    assert_eq!(report["companies_unproven"], 1, "seed {seed}");
+    damaged.retain(|_, finding| finding != "name_withheld" && finding != "not_covered");
+    assert_eq!(findings(&report), damaged, "seed {seed}");
 }
 
 fn check_with_expired_records(seed: u64) {
     let mut rng = Rng::with_seed(seed);
     let world = sound_world(&mut rng, mode(seed), true);
     let report = verify(&world);
-    assert_eq!(drift(&report), Findings::new(), "seed {seed}");
+    assert_eq!(report["drift"], json!([]), "seed {seed}");
     assert_eq!(report["companies_drifted"], 0, "seed {seed}");
 
     let damaged = damage(&world, &mut rng, mode(seed));
     let report = verify(&world);
-    let found = drift(&report);
+    let found = findings(&report);
     assert!(found.keys().all(|id| damaged.contains_key(id)), "seed {seed}: {found:?}");
     // A company's remembered name outlasts its records, and the newer users' records are there.
     let misnamed: Vec<String> = world
@@ -94,7 +95,7 @@ fn check_with_expired_records(seed: u64) {
         .column(&format!("SELECT user_id::text FROM {REPLICA} WHERE company_name = 'WRONG'"));
     for (id, finding) in &damaged {
         let is_covered = *id > guid(USERS / 2) || misnamed.contains(id);
-        if is_covered && finding != "ahead" && finding != "name_withheld" {
+        if is_covered && finding != "not_covered" && finding != "name_withheld" {
             assert_eq!(found.get(id), Some(finding), "seed {seed}: {id}");
         }
     }
@@ -143,14 +144,12 @@ fn sound_world(rng: &mut Rng, mode: &str, expires: bool) -> World<'static> {
     let [old, old_noise] = history(rng, 1..=USERS / 2, Source::User);
     let [new, new_noise] = history(rng, USERS / 2 + 1..=USERS, Source::User);
 
-    world.publish(&minutes_ago(60, [companies, old].concat()));
+    world.publish(&[companies, old].concat());
     let ends = Source::BOTH.map(|source| world.kafka.end_offsets(world.topic(source)));
     // A redelivery that outlives its key's newer records makes a sound row `ahead`.
     let mut old_noise = [company_noise, old_noise].concat();
     old_noise.retain(|it| !expires || matches!(it.body, Body::Tombstone | Body::Other(_)));
-    // A redelivery keeps its event's time.
-    let rest = [minutes_ago(60, old_noise), minutes_ago(30, [new, new_noise].concat())];
-    consume(&world, &rest.concat());
+    consume(&world, &[old_noise, new, new_noise].concat());
     for (source, ends) in Source::BOTH.into_iter().zip(ends).filter(|_| expires) {
         for (partition, end) in ends.into_iter().enumerate() {
             world.kafka.delete_records(world.topic(source), partition, end);
@@ -159,7 +158,8 @@ fn sound_world(rng: &mut Rng, mode: &str, expires: bool) -> World<'static> {
     world
 }
 
-/// Returns each damaged user's finding. The first company regresses, and all its agents with it.
+/// Returns each damaged user's finding. The first company regresses, which is no finding of its
+/// agents.
 fn damage(world: &World, rng: &mut Rng, mode: &str) -> Findings {
     let mut users = Vec::from_iter(1..=USERS);
     rng.shuffle(&mut users);
@@ -183,26 +183,21 @@ fn damage(world: &World, rng: &mut Rng, mode: &str) -> Findings {
         }
         let id = guid(victim("missing"));
         statements.push(format!("DELETE FROM {REPLICA} WHERE user_id = '{id}'"));
-        latest.push(invalid(Source::User, victim("dead_lettered")));
+        latest.push(unreadable(victim("dead_lettered")));
         // As after a restore of identity, and as after an absurd version.
         latest.push(user(victim("regressed"), 1).named(""));
         let frozen = victim("regressed");
         absurd.push(user(frozen, ABSURD));
         latest.push(user(frozen, 4).named(""));
     }
-    consume(world, &[minutes_ago(10, absurd), latest].concat());
+    consume(world, &[absurd, latest].concat());
 
     let stranger = guid(USERS + 1);
     statements.push(format!(
         "INSERT INTO {REPLICA} VALUES ('{stranger}', 'Никто', NULL, NULL, 1, NULL, now(), now())"
     ));
-    damaged.insert(stranger, "ahead".to_owned());
+    damaged.insert(stranger, "not_covered".to_owned());
     world.db.execute(&statements.join(";"));
-    let agents =
-        format!("SELECT user_id::text FROM {REPLICA} WHERE company_id = '{}'", guid(FIRST_COMPANY));
-    for agent in world.db.column(&agents) {
-        damaged.insert(agent, "regressed".to_owned());
-    }
     damaged
 }
 
@@ -210,8 +205,9 @@ fn verify(world: &World) -> Value {
     tool(world, &["verify", "--limit", "1000"]).json()
 }
 
-fn drift(report: &Value) -> Findings {
+/// The users that the report lists, as drift or as doubtful.
+fn findings(report: &Value) -> Findings {
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let lines = report["drift"].as_array().unwrap().iter();
+    let lines = ["drift", "doubtful"].into_iter().flat_map(|list| report[list].as_array().unwrap());
     lines.map(|line| (text(&line["user_id"]), text(&line["kind"]))).collect()
 }

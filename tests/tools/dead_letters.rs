@@ -33,7 +33,9 @@ fn redrive(world: &World) -> Value {
 #[ignore = "needs Kafka: run scripts/test"]
 fn letters_are_listed_without_payloads_unless_asked() {
     let nameless = json!({"UserId": guid(2), "Version": 1, "Phone": PHONE}).to_string();
-    let world = synced(&[user(1, 1), raw(Source::User, 2, nameless), raw(Source::User, 3, [0xff])]);
+    let mut world = World::new(Version::V3);
+    world.app = world.app.set("dlq-original", "keep");
+    consume(&world, &[user(1, 1), raw(Source::User, 2, nameless), raw(Source::User, 3, [0xff])]);
     let mut letters = world.dead_letters();
     assert_eq!(letters.len(), 2);
     for (letter, id) in letters.iter_mut().zip([2, 3]) {

@@ -4,10 +4,11 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::support::events::guid;
-use crate::support::postgres::{Database, Postgres};
+use crate::support::events::{company, guid, user};
+use crate::support::postgres::{Database, Postgres, row};
 use crate::support::process::{Finished, parse_line};
 use crate::support::worker::{App, migrated};
+use crate::tools::csv;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/dumps");
 const STORED: &str = "
@@ -87,6 +88,7 @@ fn what_clients_write_around_the_rows_and_for_null_is_passed_over() {
         format!("SET\n{clean}(затронуто строк: 4)\nВремя: 0,412 мс\n"),
         clean.replacen('\n', "\n-------,---------,----------,-----------,----------,-------\n", 1),
         clean.replace('\n', "\r\r\n"),
+        clean.replace('\n', "\r"),
         clean.repeat(2),
     ];
     for null in ["\\N", "null", "[NULL]", "[null]", "(null)", "<null>", "\"NULL\""] {
@@ -153,6 +155,18 @@ fn a_users_file_that_has_lost_its_names_or_its_end_is_refused() {
     ] {
         seeded.assert_refused("--users", file, cause);
     }
+}
+
+#[test]
+fn a_row_that_equals_what_is_stored_is_never_bad() {
+    let (app, db) = migrated();
+    let stored = [user(1, 1).named("??"), user(2, 1).named("? ?"), company(7, 1, "???")];
+    app.apply(&stored);
+    let users = format!("{}{},?,?,,,1\n", csv(&stored[..1]), guid(2));
+    for (flag, file) in [("--users", users), ("--companies", csv(&stored[2..]))] {
+        assert_eq!(app.feed(&["import", flag, "-"], file).succeeded().stderr, "");
+    }
+    assert_eq!(db.rows(), [row(1, 1, "??"), row(2, 1, "? ?")]);
 }
 
 #[test]

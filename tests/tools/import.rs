@@ -5,7 +5,7 @@ use crate::support::events::{company, guid, user};
 use crate::support::postgres::{Row, row};
 use crate::support::process::Finished;
 use crate::support::worker::{App, migrated};
-use crate::tools::{REPLICA, corrupt, counts, history, synced, tool};
+use crate::tools::{REPLICA, counts, history, synced, tool};
 
 const HEADER: &str = "user_id,last_name,first_name,middle_name,company_id,version";
 
@@ -78,6 +78,7 @@ fn files_as_psql_and_spreadsheets_save_them_read_alike() {
     let extra_column = clean.lines().map(|line| format!("x,{line},\"+7, 000\"\n")).collect();
     for file in [
         clean.replace(',', ";"),
+        clean.replace('\n', "\r"),
         clean.replace(",,", ",\\N,").replace(',', "\t"),
         clean.replace(",,", ",NULL,"),
         format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n,,,,,\r\n")),
@@ -139,7 +140,6 @@ fn a_file_that_cannot_be_a_dump_is_refused_before_anything_is_written() {
     for (file, cause) in [
         (users().replace("middle_name", "patronymic"), "no header row with middle_name"),
         (users().replace("version", "version,Version"), "two columns for version"),
-        (users().replace('\n', "\r"), "CR alone"),
         (HEADER.to_owned(), "a header and no rows"),
         (String::new(), "it is empty"),
         (format!("{HEADER}\n\"{}", "x".repeat(9 << 20)), "line 2: the row is longer than 8 MiB"),
@@ -170,15 +170,16 @@ fn a_dump_of_several_pages_in_any_order_loads_whole() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn verify_takes_an_imported_version_as_explained_and_no_other() {
+fn an_imported_version_is_no_drift_and_its_company_name_is_held_to() {
     let world = synced(&history());
     let file = format!("{}{},Новая,,,,1\n", users().replace("\"О\"\"Нил\"", "Петров"), guid(4));
     import(&world.app, file, &[]).succeeded();
     let sound = tool(&world, &["verify"]).succeeded();
-    assert_eq!(counts(&sound), json!({"users": 4, "ok": 1, "not_covered": 3}));
+    assert_eq!(
+        counts(&sound),
+        json!({"users": 4, "ok": 1, "ahead": 2, "not_covered": 1, "companies_unproven": 1})
+    );
 
-    corrupt(&world, 3, "identity_user_version = 5");
-    assert_eq!(tool(&world, &["verify"]).json()["ahead"], 1);
     world.db.execute(&format!(
         "UPDATE {REPLICA} SET company_name = 'WRONG' WHERE company_id IS NOT NULL"
     ));

@@ -1,12 +1,13 @@
 //! The operator's tools, run against real servers beside a real worker.
 
 mod apply;
-mod as_of;
 mod check;
+mod clocks;
 mod closed_loop;
 mod cut_over;
 mod damage;
 mod dead_letters;
+mod dismiss;
 mod dumps;
 mod erasures;
 mod explain;
@@ -14,10 +15,11 @@ mod import;
 mod live_traffic;
 mod notes;
 mod output;
-mod regressions;
 mod rejected;
 mod report;
+mod reset;
 mod resync;
+mod runbook;
 mod status;
 mod transactions;
 mod verify;
@@ -25,13 +27,12 @@ mod verify;
 use std::sync::LazyLock;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::support::events::{Body, Event, Id, Source, company, guid, user};
+use crate::support::events::{Body, Event, Id, Source, company, guid, raw, user};
 use crate::support::kafka::Version;
 use crate::support::process::Finished;
 use crate::support::wait;
-use crate::support::worker::App;
 use crate::support::world::World;
 
 const REPLICA: &str = "wallet.user_display_replicas";
@@ -48,6 +49,17 @@ fn history() -> Vec<Event> {
         user(2, 1).named("Петров Борис").agency(7),
         user(3, 2).named("Сидорова Вера"),
     ]
+}
+
+/// A purge that is dead-lettered, because its company is no GUID.
+fn invalid_purge(id: Id, version: i64) -> Event {
+    let body = json!({"UserId": guid(id), "Version": version, "Name": null, "CompanyId": "n/a"});
+    raw(Source::User, id, body.to_string())
+}
+
+/// A record that is dead-lettered, and has no version. Only its Kafka key says whom it is about.
+fn unreadable(id: Id) -> Event {
+    raw(Source::User, id, "{ not JSON")
 }
 
 /// The events, said to have happened that long ago.
@@ -103,11 +115,23 @@ fn csv(events: &[Event]) -> String {
     header.to_owned() + &String::from_iter(events.iter().map(line))
 }
 
-/// Imports a dump that began just now.
-#[track_caller]
-fn import_now(app: &App, flag: &str, events: &[Event]) {
-    let as_of = Utc::now().to_rfc3339();
-    app.feed(&["import", "--as-of", &as_of, flag, "-"], csv(events)).succeeded();
+/// Imports a dump of these snapshots.
+fn import(world: &World, flags: &[&str], events: &[Event]) -> Finished {
+    let source = match events[0].source {
+        Source::User => "--users",
+        Source::Company => "--companies",
+    };
+    world.app.feed(&[&["import", "--json", source, "-"], flags].concat(), csv(events))
+}
+
+/// The open notes, as `status` lists them.
+fn open_notes(world: &World) -> Vec<Value> {
+    tool(world, &["status"]).json()["notes"].as_array().unwrap().clone()
+}
+
+/// The database's clock, as `dismiss --before` takes it.
+fn database_now(world: &World) -> String {
+    world.db.value::<DateTime<Utc>>("SELECT clock_timestamp()").to_rfc3339()
 }
 
 /// Changes a user's row behind the worker's back.

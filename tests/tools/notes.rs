@@ -1,13 +1,14 @@
 //! What was not applied stays visible, whatever follows it and however long ago it was.
 
-use chrono::{TimeDelta, Utc};
 use serde_json::{Value, json};
 
-use super::erasures::invalid_purge;
-use crate::support::events::{Event, Source, company, guid, invalid, raw, user};
+use crate::support::events::{Source, company, guid, raw, user};
 use crate::support::kafka::Version;
+use crate::support::wait;
 use crate::support::world::World;
-use crate::tools::{ABSURD, REPLICA, consume, counts, dump, import_now, replay, synced, tool};
+use crate::tools::{
+    consume, counts, dump, import, invalid_purge, open_notes, replay, synced, tool, unreadable,
+};
 
 const NOTES: &str = "wallet.identity_sync_notes";
 
@@ -42,17 +43,21 @@ fn a_lost_purge_shows_everywhere_through_stale_events_and_retention_until_it_arr
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn a_dead_lettered_rename_is_drift_until_a_dump_has_it() {
+fn a_dead_lettered_rename_counts_once_and_buries_no_purge() {
     let rename = json!({"CompanyId": guid(7), "Version": 2, "Name": " "});
-    let world = synced(&[company(7, 1, "Север"), user(1, 1).agency(7), user(2, 1)]);
-    consume(&world, &[raw(Source::Company, 7, rename.to_string())]);
+    let mut events = Vec::from_iter((1..=12).map(|id| user(id, 1).agency(7)));
+    events.extend([company(7, 1, "Север"), raw(Source::Company, 7, rename.to_string())]);
+    let world = synced(&[events, vec![invalid_purge(12, 2)]].concat());
     world.kafka.delete_records(&world.companies, 0, 2);
-    let expected = json!({"users": 2, "ok": 1, "dead_lettered": 1, "companies_drifted": 1});
-    assert_eq!(counts(&tool(&world, &["verify"])), expected);
+    let report = tool(&world, &["verify"]);
+    let expected = json!({"users": 12, "ok": 11, "dead_lettered": 1, "companies_drifted": 1});
+    assert_eq!(counts(&report), expected);
+    assert_eq!(report.json()["drift"][0]["user_id"], guid(12));
     let step = tool(&world, &["explain", &guid(1)]).json()["next_step"].take();
-    assert_eq!(step, "wallet-identity-sync import --companies FILE --as-of TIME");
+    assert!(step.as_str().unwrap().starts_with("Ask identity to publish the company"), "{step}");
 
-    import_now(&world.app, "--companies", &[company(7, 2, "Юг")]);
+    import(&world, &[], &[company(7, 2, "Юг")]).succeeded();
+    consume(&world, &[user(12, 2).named("")]);
     assert_eq!(world.db.row(1).unwrap().company_name.unwrap(), "Юг");
     tool(&world, &["verify", "--strict"]).succeeded();
 }
@@ -76,79 +81,47 @@ fn users_sent_with_one_message_id_are_noted_and_resync_writes_them() {
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn a_flood_makes_one_note_for_each_key_and_a_replay_reopens_none() {
-    let unreadable = |id| raw(Source::User, id, "{ not JSON");
     let flood = Vec::from_iter((0..3_000).map(|number| unreadable(1 + number % 3)));
     // User 2's next event makes up for its invalid ones, in the same batch or not.
     let world = synced(&[vec![user(1, 5), user(2, 5)], flood, vec![user(2, 6)]].concat());
-    let notes = dump(&world, NOTES);
-    let open = |world| tool(world, &["status"]).json()["notes"].as_array().unwrap().len();
-    assert_eq!((notes.len(), open(&world)), (3, 2));
+    assert_eq!((dump(&world, NOTES).len(), open_notes(&world).len()), (3, 2));
 
     consume(&world, &[user(1, 6), user(3, 1)]);
+    let notes = dump(&world, NOTES);
     replay(&world);
-    assert_eq!((dump(&world, NOTES), open(&world)), (notes, 0));
+    assert_eq!((dump(&world, NOTES), open_notes(&world)), (notes, vec![]));
     tool(&world, &["verify", "--strict"]).succeeded();
 }
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn a_regression_and_a_purge_that_is_invalid_below_an_absurd_version_are_noted() {
-    for fetcher in ["wire", "kafka"] {
-        let mut world = World::new(Version::V3);
-        world.app = world.app.set("kafka-fetcher", fetcher);
-        consume(&world, &[user(1, ABSURD), user(2, ABSURD)]);
-        world.db.execute(&format!("UPDATE {REPLICA} SET updated_at = now() - interval '1 hour'"));
-        consume(&world, &[user(1, 3).named(""), invalid_purge(2, 3)]);
-        world.kafka.delete_records(&world.users, 0, 4);
-        let report = tool(&world, &["verify"]);
-        assert_eq!(counts(&report), json!({"users": 2, "regressed": 1, "dead_lettered": 1}));
-        assert_eq!(reasons(&report.json()), json!(["regressed", "dead_lettered"]));
-    }
+fn a_note_is_open_until_the_highest_version_noted_and_none_is_made_at_or_below_the_row() {
+    let lost = [invalid_purge(1, 6), invalid_purge(1, 4), invalid_purge(2, 3), invalid_purge(3, 0)];
+    let world = synced(&[&[1, 2, 3].map(|id| user(id, 3))[..], &lost, &[user(1, 5)]].concat());
+    let shown = |it: &Value| json!([it["id"], it["version"], it["versionless"]]);
+    let notes = Value::from_iter(open_notes(&world).iter().map(shown));
+    assert_eq!(notes, json!([[guid(1), 6, false], [guid(3), null, true]]));
 }
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn what_has_no_key_fails_only_strict_and_ends_with_a_later_dump() {
-    let world = synced(&[user(1, 1), invalid(Source::User, 0), invalid(Source::User, 0)]);
-    let codes =
-        || [&["verify"][..], &["verify", "--strict"]].map(|it| tool(&world, it).code.unwrap());
-    assert_eq!(
-        (codes(), reasons(&tool(&world, &["verify"]).json())),
-        ([0, 1], json!(["dead_lettered"]))
-    );
-    import_now(&world.app, "--users", &[user(1, 1)]);
-    replay(&world);
-    assert_eq!(codes(), [0, 0]);
-
-    world.publish(&[user(2, 1)]);
-    world.kafka.delete_records(&world.users, 0, 4);
-    consume(&world, &[user(1, 2)]);
-    assert_eq!(
-        (codes(), reasons(&tool(&world, &["verify"]).json())),
-        ([0, 1], json!(["offset_gap"]))
-    );
-}
-
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn a_redelivery_is_no_regression_whether_its_time_lacks_a_zone_or_it_has_none() {
-    let dated = |event: Event, minutes| {
-        let time = (Utc::now() - TimeDelta::minutes(minutes)).format("%Y-%m-%dT%H:%M:%S%.6f");
-        event.without_message_id().header("OccurredAt", &time.to_string())
+fn counting_the_open_notes_reads_none_of_the_closed_ones() {
+    let world = synced(&[invalid_purge(1, 4)]);
+    world.db.execute(&format!(
+        "INSERT INTO {NOTES} (source, id, reason)
+         SELECT 'user', gen_random_uuid(), 'dead_lettered' FROM generate_series(1, 200000)"
+    ));
+    let rows_read = || -> i64 {
+        world.db.value(&format!(
+            "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables
+             WHERE relid = '{NOTES}'::regclass"
+        ))
     };
-    let (zoneless, undated) = (dated(user(1, 1), 50), user(2, 1).without_message_id());
-    let world = World::new(Version::V3);
-    let earlier = Utc::now() - TimeDelta::minutes(40);
-    world.kafka.produce_batch(&world.users, 0, earlier, &[undated.clone(), user(2, 2)]);
-    consume(&world, &[zoneless.clone(), dated(user(1, 2), 40)]);
-    world.db.execute(&format!("UPDATE {REPLICA} SET updated_at = now() - interval '40 min'"));
-    consume(&world, &[zoneless, undated]);
-
-    // The worker cannot tell the undated one from a regression. The topic can, so its note is ended.
-    let report = tool(&world, &["verify", "--strict"]).succeeded();
-    assert_eq!(counts(&report), json!({"users": 2, "ok": 2}));
-    assert_eq!(report.json()["notes"][0]["id"], guid(2));
-    assert_eq!(report.json()["next_step"], "wallet-identity-sync resync");
-    tool(&world, &["resync"]).succeeded();
-    assert_eq!(reasons(&tool(&world, &["verify"]).json()), json!([]));
+    let before = rows_read();
+    let mut worker = world.app.spawn();
+    worker.await_metric("unapplied_keys", 1);
+    // A session reports its statistics when it ends, at the latest.
+    worker.stop();
+    wait::until_eq(|| rows_read() > before, true);
+    assert!(rows_read() < before + 1_000, "{} rows", rows_read() - before);
 }

@@ -25,17 +25,16 @@ fn no_tool_prints_a_name_a_contact_or_a_password() {
     let world = synced(&[history(), vec![invalid(Source::User, 4)]].concat());
     corrupt(&world, 1, "display_name = 'Чужакова Анна'");
     let app = world.app.set("database-password", "hunter2");
-    let (one_user, explain) =
-        (format!("verify --user {}", guid(1)), format!("explain {}", guid(1)));
+    let [explain, dismiss] = ["explain", "dismiss"].map(|tool| format!("{tool} {}", guid(1)));
     for tool in [
         "check",
         "status",
         "verify",
-        &one_user,
         &explain,
         "dlq list",
         "dlq redrive",
         "resync --dry-run",
+        &dismiss,
     ] {
         for format in ["", "--json"] {
             let finished = app.exec(&Vec::from_iter(format!("{tool} {format}").split_whitespace()));

@@ -71,7 +71,8 @@ fn sound_rows_are_not_touched() {
 #[ignore = "needs Kafka: run scripts/test"]
 fn agency_names_are_filled_in_and_corrected() {
     let events = [company(7, 1, "Север"), company(8, 2, "Юг"), user(2, 1).agency(8)];
-    let world = synced(&events);
+    let mut world = synced(&events);
+    world.app = world.app.set("company-names", "siblings");
     consume(&world, &[user(1, 1).agency(7)]);
     corrupt(&world, 2, "company_name = 'Чужое'");
 

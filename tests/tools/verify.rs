@@ -17,9 +17,9 @@ fn assert_no_drift(world: &World, expected: Value) {
 #[ignore = "needs Kafka: run scripts/test"]
 fn the_topics_fold_to_each_users_latest_snapshot() {
     let noise = [
-        user(1, 2).named("Поздняя Версия"),
-        company(7, 1, "Поздняя версия"),
-        user(3, 2).named("Та Же Версия"),
+        user(1, 1).named("Иванова Анна"),
+        company(7, 1, "Север"),
+        user(3, 2).named("Сидорова Вера"),
         other(Source::User, 5, "pin.identity.user-blocked"),
         tombstone(Source::User, 2),
     ];
@@ -94,7 +94,7 @@ fn once_a_companys_events_have_expired_its_agents_are_held_to_the_remembered_nam
     consume(&world, &[user(4, 1).agency(8)]);
     world.kafka.delete_records(&world.companies, 0, 3);
     corrupt(&world, 1, "company_name = 'WRONG'");
-    let expected = json!({"users": 4, "ok": 2, "different": 1, "names_withheld": 1});
+    let expected = json!({"users": 4, "ok": 3, "different": 1});
     assert_eq!(counts(&tool(&world, &["verify"])), expected);
     tool(&world, &["resync"]).succeeded();
     assert_no_drift(&world, json!({"users": 4, "ok": 4}));
@@ -115,7 +115,8 @@ fn a_wrong_remembered_name_is_drift_even_without_agents() {
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn a_name_that_siblings_withheld_is_not_drift() {
-    let world = synced(&[company(7, 1, "Север")]);
+    let mut world = synced(&[company(7, 1, "Север")]);
+    world.app = world.app.set("company-names", "siblings");
     consume(&world, &[user(1, 1).agency(7)]);
     assert_eq!(world.db.row(1).unwrap().company_name, None);
     assert_no_drift(&world, json!({"users": 1, "names_withheld": 1}));
@@ -135,32 +136,4 @@ fn it_reads_outside_the_group_and_writes_nothing() {
     assert_no_drift(&world, json!({"users": 3, "ok": 3}));
     world.deliver(&[user(4, 1)]);
     assert_eq!(worker.logged("assigned").len(), 1, "the group rebalanced");
-}
-
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn one_user_is_explained_by_its_events_and_its_row() {
-    let events = history();
-    let world = synced(&events);
-    let explain = |id| tool(&world, &["verify", "--user", &guid(id)]);
-
-    let sound = explain(1).succeeded().json();
-    assert_eq!((&sound["user_id"], &sound["finding"]), (&json!(guid(1)), &json!("ok")));
-    let expected = json!([
-        {"partition": 0, "offset": 0, "version": 1, "company_id": null,
-         "display_name": "И.А.", "message_id": events[2].message_id},
-        {"partition": 0, "offset": 1, "version": 3, "company_id": guid(7),
-         "display_name": "И.А.С.", "message_id": events[3].message_id},
-    ]);
-    assert_eq!(sound["events"], expected);
-    assert_eq!(sound["row"]["identity_user_version"], 3);
-    assert_eq!(sound["row"]["company_name"], "Север Плюс");
-
-    delete(&world, 1);
-    let lost = explain(1);
-    assert_eq!(lost.code, Some(1));
-    assert_eq!((&lost.json()["finding"], &lost.json()["row"]), (&json!("missing"), &json!(null)));
-
-    let stranger = explain(99).json();
-    assert_eq!((&stranger["events"], &stranger["row"]), (&json!([]), &json!(null)));
 }

@@ -33,8 +33,10 @@ pub fn diagnose(story: &Story, id: Uuid) -> Diagnosis {
         None => return nothing_to_judge(story, id),
     };
     // An agent shows its company's name, so what is wrong with that is part of the agent's story.
-    let of_company =
-        of_company.filter(|it| kind == Source::Company || it.finding > Finding::NotCovered);
+    // It never hides what may be wrong with the agent's own row.
+    let is_row_sound = own.is_none_or(|own| own.finding <= Finding::InFlight);
+    let of_company = of_company
+        .filter(|it| kind == Source::Company || is_row_sound && it.finding > Finding::NotCovered);
     let advice = of_company.into_iter().chain(own).max_by_key(|advice| advice.finding);
     let (cause, next_step) = match advice {
         None => ("What is stored agrees with what identity last published.".to_owned(), None),

@@ -39,22 +39,21 @@ mod slow {
 
     #[test]
     #[ignore = "boots a VM: run scripts/test --all booted"]
-    fn an_upgrade_from_the_latest_release_and_a_rollback_under_traffic_lose_nothing() {
+    fn an_upgrade_from_the_latest_release_under_traffic_loses_nothing() {
         let (packages, release) = (Scratch::create(), Release::LATEST);
         let released = package(release.source().path(), &release.binary(), &packages);
         let site = Site::install(&released, create_released_role);
         site.step("start the release", Site::check_and_start);
         let (guest, scene) = (&site.guest, &site.scene);
         guest.upload(&this_package(&packages), ".");
-        let variables = format!("OWNER_URL={} OLDER=$(ls ./target/*.deb)", scene.db.url);
+        let variables = format!("OWNER_URL={}", scene.db.url);
         let follow = |part| guest.run(&format!("{variables}\n{}", documented("runbook", part)));
         let running_version = || {
             let metrics = guest.run("curl -s --retry 5 --retry-connrefused localhost:9464/metrics");
             let (_, rest) = metrics.split_once("build_info{version=\"").unwrap();
             rest.split('"').next().unwrap().to_owned()
         };
-        let released_version = running_version();
-        assert_ne!(released_version, env!("CARGO_PKG_VERSION"));
+        assert_ne!(running_version(), env!("CARGO_PKG_VERSION"));
 
         site.under_traffic(|| {
             site.step("the next release's check", |_| {
@@ -70,12 +69,10 @@ mod slow {
             });
             site.step("upgrade", |_| {
                 follow("apt-get install ./wallet-identity-sync_*.deb");
+                follow(
+                    "systemctl start wallet-identity-sync\nsudo wallet-identity-sync-admin check",
+                );
                 assert_eq!(running_version(), env!("CARGO_PKG_VERSION"));
-                scene.await_applied();
-            });
-            site.step("roll back", |_| {
-                follow("--allow-downgrades");
-                assert_eq!(running_version(), released_version);
                 scene.await_applied();
             });
         });
