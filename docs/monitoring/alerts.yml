@@ -139,7 +139,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A {{ $labels.source }} is not updated, because its versions went backwards
+          summary: A stale {{ $labels.source }} event differs from its row, so it came late or versions went backwards
           runbook_url: runbook.md#walletsyncversionregressed
 
       - alert: WalletSyncContractMismatch

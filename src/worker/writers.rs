@@ -149,7 +149,7 @@ fn serve(worker: &Worker, work: &Receiver<Work>, merging: &Mutex<Merging>) {
         watchdog::beat();
         let requests = match work.recv_timeout(BEAT_INTERVAL) {
             Ok(Work::Alone(request)) => {
-                write(worker, &[request]);
+                write(worker, &[*request]);
                 continue;
             }
             Ok(Work::Merged) => {

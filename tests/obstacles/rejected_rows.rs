@@ -44,7 +44,8 @@ fn a_rejected_user_is_named_everywhere_and_skip_passes_over_it() {
     wallet.await_drained();
     let report = wallet.app.exec(&["verify", "--json"]);
     assert_eq!(report.code, Some(1));
-    assert_eq!(report.json()["drift"], json!([{"user_id": key, "kind": "missing", "field": null}]));
+    let drift = json!([{"user_id": key, "kind": "dead_lettered", "field": null}]);
+    assert_eq!(report.json()["drift"], drift);
     worker.stop();
     assert_errors_only_in(&worker, &[1]);
     assert!(!worker.stdout().contains(SURNAME));

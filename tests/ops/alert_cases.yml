@@ -213,7 +213,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, source: company }
             exp_annotations:
-              summary: A company is not updated, because its versions went backwards
+              summary: A stale company event differs from its row, so it came late or versions went backwards
               runbook_url: runbook.md#walletsyncversionregressed
       - { alertname: WalletSyncVersionRegressed, eval_time: 135m }
       - { alertname: WalletSyncContractMismatch, eval_time: 69m }

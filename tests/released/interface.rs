@@ -10,8 +10,20 @@ use crate::support::kafka::Version;
 use crate::support::worker::App;
 use crate::support::world::World;
 
-/// Each withdrawal: what a pinned `subject: name` starts with, and what the changelog calls it.
-const WITHDRAWN: [(&str, &str); 1] = [("command import: --as-of", "`import --as-of`")];
+/// Each withdrawal: what a pinned `subject: name` contains, and what the changelog calls it.
+const WITHDRAWN: [(&str, &str); 11] = [
+    ("command import: --as-of", "`import --as-of`"),
+    ("--accept-latest", "`resync --accept-latest`"),
+    ("command resync: --user", "`--user`"),
+    ("command resync: --company", "`--company`"),
+    ("command verify: --user", "`verify --user`"),
+    ("json verify --json --user", "`verify --user`"),
+    (": keys_settled", "`keys_settled`"),
+    (": settled", "`settled`"),
+    (": agents.regressed", "`agents.regressed`"),
+    ("settings.WALLET_SYNC_TIME_NAME", "`WALLET_SYNC_TIME_NAME`"),
+    ("rare regression-unchecked", "`regression-unchecked`"),
+];
 
 #[test]
 fn every_command_flag_and_variable_is_still_offered() {
@@ -55,7 +67,7 @@ fn the_changelog_names_all_that_is_withdrawn() {
 #[track_caller]
 fn assert_still_offered(kinds: &[&str], offered: &Names) {
     let mut missing = missing(Release::LATEST, kinds, offered);
-    missing.retain(|name| WITHDRAWN.iter().all(|(start, _)| !name.starts_with(start)));
+    missing.retain(|name| WITHDRAWN.iter().all(|(part, _)| !name.contains(part)));
     assert!(missing.is_empty(), "released, and no longer offered: {missing:#?}");
 }
 

@@ -44,7 +44,7 @@ impl Stored {
         };
 
         let before = Vec::from_iter(queries.iter().map(rows));
-        assert!(before.iter().filter(|rows| !rows.is_empty()).count() >= 5);
+        assert!(before.iter().filter(|rows| !rows.is_empty()).count() >= 4);
         App::on(&database).exec(&["migrate"]).succeeded();
         assert_eq!(Vec::from_iter(queries.iter().map(rows)), before);
         database

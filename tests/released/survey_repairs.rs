@@ -50,6 +50,10 @@ pub fn run(names: &mut Names, world: &World, app: &App) {
         "ALTER TABLE wallet.user_display_replicas DROP CONSTRAINT user_display_replicas_display_name_check",
     );
     world.dead_letters().iter().for_each(|letter| names.add_json("dead letter", "", letter));
+    world.db.execute(
+        "UPDATE wallet.user_display_replicas SET display_name = 'Damaged';
+         UPDATE wallet.identity_sync_companies SET name = 'Damaged'",
+    );
     run_tools(names, app);
 }
 
@@ -65,6 +69,13 @@ fn run_tools(names: &mut Names, app: &App) {
         "explain --json USER",
         "explain --json COMPANY",
         "dlq list --json --key USER",
+        // The notes hide the other findings.
+        "dismiss --json USER COMPANY",
+        "verify --json --strict --metrics-file METRICS",
+        "explain --json USER",
+        "explain --json COMPANY",
+        "reset --json USER 3",
+        "reset --json COMPANY 3",
         "import --json --dry-run --users USERS --companies COMPANIES",
         "import --json --users USERS --companies COMPANIES",
     ] {

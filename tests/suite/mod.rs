@@ -9,6 +9,7 @@ mod fetching;
 mod fitness;
 mod histories;
 mod invariants;
+mod layout;
 mod long_batches;
 mod migrations;
 mod migrations_in_use;

@@ -30,7 +30,11 @@ fn overlapping_batches_leave_the_rows_and_outcomes_of_one_record_at_a_time() {
         let (events, mut model) =
             (history(&mut Rng::with_seed(seed)), Model::new(CompanyNames::Siblings));
         let outcomes: Vec<_> = events.iter().map(|event| model.apply(event)).collect();
-        assert_eq!(app.set("batch-size", seed + 1).apply(&events), outcomes, "seed {seed}");
+        assert_eq!(
+            app.set("company-names", "siblings").set("batch-size", seed + 1).apply(&events),
+            outcomes,
+            "seed {seed}"
+        );
         assert_eq!(db.rows(), model.rows(), "seed {seed}");
     }
 }

@@ -76,7 +76,7 @@ fn the_rehearsal_compares_the_old_consumers_table_up_to_its_offsets_and_writes_n
 
     let (app, before) = (with_role(&world, create_rehearsal_role), world.db.dump());
     let rehearsed = app.exec(&["verify", "--json"]);
-    let expected = json!({"users": 4, "ok": 1, "different": 1, "missing": 1, "in_flight": 1, "companies_drifted": 1});
+    let expected = json!({"users": 4, "ok": 1, "different": 1, "missing": 1, "in_flight": 1, "in_flight_overdue": 1});
     assert_eq!((rehearsed.code, counts(&rehearsed)), (Some(1), expected));
     let report = rehearsed.json();
     assert_eq!(report["rehearsal"], true);

@@ -33,7 +33,7 @@ const EDITS: [(&str, &str); 11] = [
     ("identity_user_version = NULL", "behind"),
     ("identity_company_version = identity_company_version - 1", "behind"),
     ("identity_user_version = 99", "ahead"),
-    ("identity_company_version = 99", "ahead"),
+    ("identity_company_version = identity_company_version + 99", "ahead"),
 ];
 
 #[test]
@@ -67,7 +67,7 @@ fn check_with_every_record(seed: u64) {
 
     let mut damaged = damage(&world, &mut rng, mode(seed));
     world.db.execute(&format!(
-        "UPDATE wallet.identity_sync_companies SET name = 'WRONG' WHERE company_id = '{}'",
+        "UPDATE wallet.identity_sync_companies SET name = 'Damaged' WHERE company_id = '{}'",
         guid(FIRST_COMPANY + 1)
     ));
     let report = verify(&world);
@@ -150,6 +150,10 @@ fn sound_world(rng: &mut Rng, mode: &str, expires: bool) -> World<'static> {
     let mut old_noise = [company_noise, old_noise].concat();
     old_noise.retain(|it| !expires || matches!(it.body, Body::Tombstone | Body::Other(_)));
     consume(&world, &[old_noise, new, new_noise].concat());
+    if mode == "siblings" {
+        // This fills in the names that were withheld.
+        tool(&world, &["resync"]).succeeded();
+    }
     for (source, ends) in Source::BOTH.into_iter().zip(ends).filter(|_| expires) {
         for (partition, end) in ends.into_iter().enumerate() {
             world.kafka.delete_records(world.topic(source), partition, end);

@@ -56,7 +56,8 @@ fn skip_passes_over_the_record_at_the_position_and_verify_then_shows_its_user() 
     assert!(!skipped.stdout.contains("Тайнова"));
     assert_eq!([&skipped.json()["skipped"], &skipped.json()["key"]], ["user", &guid(2)]);
     world.await_drained();
-    assert_eq!(counts(&tool(&world, &["verify"])), json!({"users": 3, "ok": 2, "missing": 1}));
+    let expected = json!({"users": 3, "ok": 2, "dead_lettered": 1});
+    assert_eq!(counts(&tool(&world, &["verify"])), expected);
 
     world.db.execute(&format!("TRUNCATE {REPLICA}"));
     assert_names_user_2(&tool(&world, &["resync"]), "user");

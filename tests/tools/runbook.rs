@@ -108,7 +108,8 @@ fn the_records_that_a_gap_lost_are_made_good() {
     let began = database_now(&world);
     shell.directory.write("users.csv", csv(&lost[..2]));
     shell.directory.write("companies.csv", csv(&lost[2..]));
-    let planned = shell.follow(look, &[]).succeeded().stdout;
+    // A dry run exits 1 when it finds a difference.
+    let planned = shell.follow(&format!("set +e{look}"), &[]).stdout;
     assert!(planned.contains(&guid(3)) && planned.contains("absent_from_dump"), "{planned}");
     shell.follow(load, &[("BEGAN", &began)]).succeeded();
 

@@ -74,8 +74,9 @@ fn events_the_worker_has_not_reached_are_in_flight() {
     let world = synced(&history());
     world.publish(&[user(3, 5), user(4, 1)]);
     assert_no_drift(&world, json!({"users": 4, "ok": 2, "in_flight": 2}));
+    // A rename counts as the company's, and not again for each agent.
     world.publish(&[company(7, 3, "Юг")]);
-    assert_no_drift(&world, json!({"users": 4, "in_flight": 4}));
+    assert_no_drift(&world, json!({"users": 4, "ok": 2, "in_flight": 2}));
 }
 
 #[test]
@@ -127,7 +128,9 @@ fn a_name_that_siblings_withheld_is_not_drift() {
 fn it_reads_outside_the_group_and_writes_nothing() {
     let world = World::new(Version::V3);
     world.publish(&history());
-    assert_no_drift(&world, json!({"users": 3, "in_flight": 3}));
+    let unread =
+        json!({"users": 3, "in_flight": 3, "in_flight_overdue": 3, "companies_unproven": 1});
+    assert_no_drift(&world, unread);
     assert_eq!(world.kafka.group_offsets(&world.group, &world.users), [None]);
     assert_eq!(world.db.row_count(), 0);
 

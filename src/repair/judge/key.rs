@@ -164,9 +164,9 @@ impl Judgement {
         match (self.basis, self.finding) {
             (Basis::Topic, Finding::DeadLettered) => Action::Leave(Obstacle::NewerRecordUnapplied),
             (Basis::Dump, Finding::Ahead(_)) => Action::Leave(Obstacle::NewerThanDump),
-            (Basis::Dump, _) if stored.is_some() && entries.is_empty() => {
-                Action::Leave(Obstacle::AbsentFromDump)
-            }
+            // This lists a noted key that has no row too. Once its note was dismissed, `resync` would
+            // insert its last name.
+            (Basis::Dump, _) if entries.is_empty() => Action::Leave(Obstacle::AbsentFromDump),
             _ => Action::Nothing,
         }
     }

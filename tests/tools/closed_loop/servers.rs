@@ -106,6 +106,9 @@ impl System for Servers {
             let (version, agency) = (row.user_version.unwrap(), row.company.map(Key));
             stored.states.insert(Key(row.user), State { version, name: row.display_name, agency });
             stored.labels.extend(row.company_name.map(|name| (Key(row.user), name)));
+            if let Some((agency, version)) = agency.zip(row.company_version) {
+                stored.add_agent(agency, version);
+            }
         }
         let companies = "SELECT company_id, version, name FROM wallet.identity_sync_companies";
         for row in self.world.db.connect().query(companies, &[]).unwrap() {
@@ -143,6 +146,7 @@ impl System for Servers {
             (format!("Ask identity to publish the {kind} again"), Step::Republish),
             ("Ask identity whether it has purged".to_owned(), Step::ConfirmName),
             (format!("Ask identity for the {kind}'s present VERSION"), Step::ConfirmVersion),
+            ("Ask identity for the company's".to_owned(), Step::ConfirmAgencyVersion),
         ];
         steps.into_iter().find(|(start, _)| step.starts_with(start)).map(|(_, step)| step)
     }

@@ -179,6 +179,9 @@ impl System for Memory {
             let (version, name) = (row.guard.unwrap().0, row.display_name.reveal().to_owned());
             stored.states.insert(key, State { version, name, agency });
             stored.labels.extend(row.company.name.as_ref().map(|name| (key, name.to_string())));
+            if let Some((agency, guard)) = agency.zip(row.company.guard) {
+                stored.add_agent(agency, guard.0);
+            }
         }
         for (id, company) in &self.tables.remembered {
             let (version, name) = (company.guard.unwrap().0, company.name.to_string());
@@ -215,6 +218,9 @@ impl System for Memory {
         };
         match advice.step {
             Step::Resync => Some(model::Step::Resync),
+            Step::ConfirmVersion if advice.key.id != key.id() => {
+                Some(model::Step::ConfirmAgencyVersion)
+            }
             _ if advice.key.id != key.id() => None,
             Step::Republish => Some(model::Step::Republish),
             Step::ConfirmName => Some(model::Step::ConfirmName),
@@ -248,8 +254,8 @@ impl System for Memory {
     }
 
     fn reset(&mut self, key: Key, version: i64) {
+        assert!(Some(version) <= self.stored().highest_version(key), "{key:?} is refused a reset");
         let (tables, id) = (&mut self.tables, key.id());
-        assert!(Version(version) <= tables.state(key).stored, "the reset of {key:?} is refused");
         let lower = |guard: &mut Option<Version>| *guard = (*guard).min(Some(Version(version - 1)));
         for (user, row) in &mut tables.rows {
             if user.0 == id {

@@ -231,7 +231,7 @@ impl<'a, S: System> Simulation<'a, S> {
                 (*whose == key).then(|| format!("{happened:?}\n"))
             }
             Happened::Expired(..) => Some(format!("{happened:?}\n")),
-            Happened::Ran(tool, whose, Stored { states, labels }) => {
+            Happened::Ran(tool, whose, Stored { states, labels, .. }) => {
                 Some(format!("{tool} {whose:?}: {:?} {:?}\n", states.get(&key), labels.get(&key)))
             }
             Happened::Verified(Verified { drift, doubts, has_loss_without_key, notes }) => {

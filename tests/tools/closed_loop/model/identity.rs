@@ -51,6 +51,8 @@ pub struct Subject {
     /// Each state that it has had. The last is the present one.
     pub past: Vec<State>,
     pub is_purged: bool,
+    /// A loss was dismissed with a dump that left this purged user out, who had no row and no note.
+    pub is_forgotten: bool,
     pub sent: Vec<Sent>,
     /// A record that is held up, to be sent after later ones.
     pub delayed: Option<Sent>,
@@ -61,7 +63,7 @@ pub struct Subject {
 impl Subject {
     pub fn new(key: Key, luck: Luck) -> Subject {
         let (past, sent, delayed, prompt) = Default::default();
-        Subject { key, luck, past, is_purged: false, sent, delayed, prompt }
+        Subject { key, luck, past, is_purged: false, is_forgotten: false, sent, delayed, prompt }
     }
 
     pub fn truth(&self) -> &State {

@@ -34,6 +34,8 @@ pub struct Stored {
     pub states: States,
     /// The company name on each row that has one.
     pub labels: BTreeMap<Key, String>,
+    /// The highest version that each company's agents carry.
+    pub agents_versions: BTreeMap<Key, i64>,
 }
 
 /// A partition of the users' topic, or of the companies'.
@@ -72,6 +74,7 @@ pub enum Step {
     Republish,
     ConfirmName,
     ConfirmVersion,
+    ConfirmAgencyVersion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -111,6 +114,19 @@ impl Key {
 
     pub fn id(self) -> Uuid {
         Uuid::from_u128(self.0)
+    }
+}
+
+impl Stored {
+    pub fn add_agent(&mut self, agency: Key, version: i64) {
+        let highest = self.agents_versions.entry(agency).or_default();
+        *highest = version.max(*highest);
+    }
+
+    /// The version that `reset` holds a key's against.
+    pub fn highest_version(&self, key: Key) -> Option<i64> {
+        let own = self.states.get(&key).map(|state| state.version);
+        own.max(self.agents_versions.get(&key).copied())
     }
 }
 

@@ -20,6 +20,9 @@ impl<S: System> Simulation<'_, S> {
                 Some(Step::Republish) => self.close_note(key),
                 Some(Step::ConfirmName) => self.confirm_name(key),
                 Some(Step::ConfirmVersion) => self.confirm_version(key),
+                Some(Step::ConfirmAgencyVersion) => {
+                    self.confirm_version(self.system.stored().states[&key].agency.unwrap());
+                }
                 None => {}
             }
         }
@@ -80,7 +83,7 @@ impl<S: System> Simulation<'_, S> {
     }
 
     fn confirm_version(&mut self, key: Key) {
-        if self.system.stored().states[&key].version > self.subjects[&key].truth().version {
+        if self.system.stored().highest_version(key) > Some(self.subjects[&key].truth().version) {
             self.reset(key);
         }
     }
@@ -88,6 +91,9 @@ impl<S: System> Simulation<'_, S> {
     fn recover_from_loss(&mut self) {
         let dump = self.dump();
         let left = self.system.import(&dump, Mode::DryRun);
+        for (key, subject) in &mut self.subjects {
+            subject.is_forgotten |= !dump.contains_key(key) && !left.contains_key(key);
+        }
         self.republish(&left_as(left, "absent_from_dump"));
         self.run_tool("dismiss --before", None, S::dismiss_before_now);
         let left = self.run_tool("import", None, |it| it.import(&dump, Mode::Write));
@@ -99,6 +105,10 @@ impl<S: System> Simulation<'_, S> {
             if stored.version > truth.version || !stored.agrees_with(truth) {
                 self.reset(key);
             }
+        }
+        // A dry run counts as `ahead` each agent whose company's version is above the dump's.
+        for agency in self.system.stored().agents_versions.into_keys() {
+            self.confirm_version(agency);
         }
     }
 

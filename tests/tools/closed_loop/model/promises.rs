@@ -45,14 +45,16 @@ impl<S: System> Simulation<'_, S> {
                 self.ensure(!has_drift, key, "a healthy key has drift");
                 self.ensure(!is_loud || !self.is_healthy(), key, "a healthy history has drift");
             }
-            if subject.luck <= Luck::Lossy && lacks_a_record(subject, stored.states.get(&key)) {
+            let row = stored.states.get(&key);
+            if subject.luck <= Luck::Lossy && !subject.is_forgotten && lacks_a_record(subject, row)
+            {
                 self.ensure(is_loud, key, "a lost record has gone quiet");
             }
         }
     }
 
     pub(super) fn check_rows_are_true(&mut self, when: &str) {
-        let (Stored { states, labels }, verified) = (self.system.stored(), self.verify());
+        let (Stored { states, labels, .. }, verified) = (self.system.stored(), self.verify());
         for (&key, subject) in &self.subjects {
             let truth = subject.truth();
             // A dump may leave out a purged user, and a row that was never made shows no name.
