@@ -26,8 +26,8 @@ cache_dir() {
 
 # Prints the directory of PostgreSQL's server programs, which Debian keeps off the PATH.
 postgres_bin() {
-    local initdb
-    initdb=$(command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -1)
+    local initdb=${POSTGRES_BIN:+$POSTGRES_BIN/initdb}
+    [[ -n $initdb ]] || initdb=$(command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' | sort -V | tail -1)
     [[ -n $initdb ]] && dirname "$(realpath "$initdb")"
 }
 

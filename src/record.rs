@@ -53,7 +53,7 @@ pub struct TopicPartition {
 }
 
 /// One topic of one cluster. An offset means something only within its log.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Log {
     pub cluster_id: String,
     pub topic: String,
@@ -133,12 +133,15 @@ impl From<Option<Vec<u8>>> for Value {
     }
 }
 
-impl PartialEq for Log {
-    /// Without a topic id, only the cluster's id tells a mirror from its original.
-    fn eq(&self, other: &Log) -> bool {
-        self.topic_id == other.topic_id
-            && (!self.topic_id.is_nil()
-                || self.cluster_id == other.cluster_id && self.topic == other.topic)
+impl Log {
+    /// Whether an offset means the same in both. Brokers may begin to give topic ids at any time, and
+    /// unless both have one, only the cluster's id tells a mirror from its original.
+    pub fn is_same_as(&self, other: &Log) -> bool {
+        if self.topic_id.is_nil() || other.topic_id.is_nil() {
+            self.cluster_id == other.cluster_id && self.topic == other.topic
+        } else {
+            self.topic_id == other.topic_id
+        }
     }
 }
 

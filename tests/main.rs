@@ -27,6 +27,7 @@ mod freshness;
 mod obstacles;
 mod ops;
 mod released;
+mod servers;
 mod suite;
 mod support;
 mod tools;

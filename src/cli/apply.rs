@@ -1,7 +1,6 @@
-//! `apply`: writes a file's records in batches, with the result of writing them in order.
+//! `apply`: writes a file's records in batches, one after another.
 
 use std::process::ExitCode;
-use std::thread;
 
 use anyhow::Context;
 use serde::Serialize;
@@ -14,9 +13,7 @@ use crate::config::{ApplySettings, DatabaseSettings};
 use crate::decode::{Decoded, INVALID_PAYLOAD, Verdict};
 use crate::record::Source;
 use crate::repair::counts::Counts;
-use crate::repair::ordered::OrderedWriter;
-use crate::repair::parallel::THREADS;
-use crate::repair::write::Outcomes;
+use crate::repair::write::{self, Outcomes};
 use crate::replica::Event;
 
 #[derive(clap::Args)]
@@ -54,21 +51,17 @@ enum LineContent {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let database = args.database.database(THREADS)?;
+    let database = args.database.database(1)?;
     let mut records = args.file.open()?.peekable();
     database.check_schema()?;
 
     let mut totals = Totals::default();
-    let mut done = |lines, outcomes| totals.add(lines, outcomes, args.outcomes);
-    thread::scope(|scope| {
-        let mut writer = OrderedWriter::new(scope, &database, args.apply.rules());
-        while records.peek().is_some_and(Result::is_ok) {
-            let well_formed = std::iter::from_fn(|| records.next_if(Result::is_ok)?.ok());
-            let (events, lines) = split(well_formed.take(args.apply.batch_size));
-            writer.write(events, lines, &mut done)?;
-        }
-        writer.finish(&mut done)
-    })?;
+    while records.peek().is_some_and(Result::is_ok) {
+        let well_formed = std::iter::from_fn(|| records.next_if(Result::is_ok)?.ok());
+        let (events, lines) = split(well_formed.take(args.apply.batch_size));
+        let outcomes = write::apply_each(&database, &events, args.apply.rules(), None)?;
+        totals.add(lines, outcomes, args.outcomes)?;
+    }
     records.next().transpose().context("stopped after applying the lines above it")?;
     output::json(&totals)?;
     Ok(output::exit_status(totals.rejected > 0))

@@ -6,6 +6,7 @@ mod choices;
 mod database;
 mod kafka;
 pub mod otel;
+mod proxy;
 mod records;
 mod row_settings;
 mod secret;

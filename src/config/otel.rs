@@ -9,6 +9,7 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
+use super::proxy;
 use super::tidy::tidy;
 use crate::telemetry::TraceSettings;
 use crate::telemetry::trace::{Attribute, Sampler};
@@ -55,6 +56,9 @@ impl Variables<'_> {
                     http_url(&format!("{}/v1/traces", base.trim_end_matches('/')))
                 })
             })?;
+        let proxy = proxy::for_url(&endpoint, |name| (self.lookup)(name)?.into_string().ok())
+            .inspect_err(|error| self.warnings.push(format!("{error}; no spans are sent")))
+            .ok()?;
         let protocol = "http/protobuf, the only one supported (usually on port 4318)";
         self.exporter("PROTOCOL", protocol, one_of(&[("http/protobuf", ())]));
         let compressions = [("gzip", true), ("none", false)];
@@ -67,6 +71,7 @@ impl Variables<'_> {
             endpoint,
             headers: self.exporter("HEADERS", PAIRS, headers).unwrap_or_default(),
             tls: self.tls(),
+            proxy,
             gzip: self.exporter("COMPRESSION", "gzip or none", one_of(&compressions)) == Some(true),
             timeout: Some(timeout.unwrap_or(Duration::from_secs(10))).filter(|it| !it.is_zero()),
             delay: delay.unwrap_or(Duration::from_secs(5)),

@@ -8,6 +8,9 @@ use postgres::error::{DbError, SqlState};
 /// Each SQLSTATE and its condition, from appendix A of PostgreSQL's manual.
 const CONDITIONS: &str = include_str!("conditions.txt");
 
+/// The SQLSTATE of `transaction_timeout`, which came with release 17.
+const TRANSACTION_TIMEOUT: &str = "25P04";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot connect to PostgreSQL ({0}); check the server and WALLET_SYNC_DATABASE_URL")]
@@ -19,8 +22,8 @@ pub enum Error {
     )]
     Busy(u32),
     #[error(
-        "commits wait for a synchronous standby that does not answer; bring it back, or take it out \
-         of synchronous_standby_names"
+        "commits wait for a synchronous standby that is slow or does not answer; mend it, or take \
+         it out of synchronous_standby_names"
     )]
     Standby,
     #[error("PostgreSQL: {0}; free space on the server, or give it a larger disk")]
@@ -96,6 +99,7 @@ impl From<postgres::Error> for Error {
                 Error::LockTimeout(text)
             }
             SqlState::QUERY_CANCELED => Error::Cancelled(text),
+            _ if reported.code().code() == TRANSACTION_TIMEOUT => Error::Timeout(text),
             SqlState::DISK_FULL => Error::DiskFull(text),
             SqlState::UNIQUE_VIOLATION if is_on_our_key(reported) => Error::Conflict,
             _ if is_broken_trigger(reported) => Error::BrokenTrigger(text),
@@ -113,7 +117,11 @@ fn is_on_our_key(error: &DbError) -> bool {
     match error.table() {
         _ if is_in_function(error) => false,
         Some("identity_sync_inbox" | "identity_sync_notes") => true,
-        Some("user_display_replicas") => error.detail().is_some_and(|it| it.contains("(user_id)=")),
+        Some("user_display_replicas") => {
+            // The detail has the form `Key (columns)=(values)`, and the columns may be quoted.
+            let key = error.detail().and_then(|detail| detail.split_once(")=("));
+            key.is_some_and(|(columns, _)| columns.contains("user_id"))
+        }
         _ => false,
     }
 }
@@ -127,7 +135,7 @@ fn is_broken_trigger(error: &DbError) -> bool {
 
 fn is_rejection(error: &DbError) -> bool {
     const ABOUT_THE_VALUES: [&str; 4] = ["22", "23", "44", "54"];
-    const ABOUT_THE_SERVER: [&str; 5] = ["08", "53", "57", "58", "XX"];
+    const ABOUT_THE_SERVER: [&str; 8] = ["08", "25", "40", "53", "57", "58", "72", "XX"];
     let breaks_policy = error.routine() == Some("ExecWithCheckOptions");
     breaks_policy
         || is_of_class(error, &ABOUT_THE_VALUES)

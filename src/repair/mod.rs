@@ -11,7 +11,6 @@ pub mod counts;
 pub mod dump;
 pub mod judge;
 pub mod notes;
-pub mod ordered;
 pub mod parallel;
 pub mod progress;
 pub mod reset;

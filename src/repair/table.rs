@@ -12,7 +12,7 @@ use super::judge::StoredRow;
 use crate::postgres::users::{self, COLUMNS};
 use crate::postgres::{Database, Error, Parameters};
 use crate::record::Source;
-use crate::replica::{CompanyId, CompanySnapshot, Snapshot, UserId, UserSnapshot, Version};
+use crate::replica::{CompanyId, CompanySnapshot, Snapshot, UserId, Version};
 
 pub const PAGE_ROWS: usize = 10_000;
 
@@ -114,22 +114,6 @@ pub fn snapshots(
     })
 }
 
-/// Whether any of these snapshots could take a row that carries a company's name out of it.
-pub fn moves_named_agent(database: &Database, snapshots: &[&UserSnapshot]) -> Result<bool, Error> {
-    const MOVES: &str = "
-        SELECT EXISTS (
-            SELECT FROM unnest($1, $2) AS new (user_id, company_id)
-            JOIN wallet.user_display_replicas old USING (user_id)
-            WHERE old.user_id = ANY ($1) AND old.company_name IS NOT NULL
-              AND old.company_id IS DISTINCT FROM new.company_id)";
-    let users: Vec<_> = snapshots.iter().map(|user| user.id.0).collect();
-    let companies: Vec<_> = snapshots.iter().map(|user| user.company.map(|id| id.0)).collect();
-    database.unlocked(|client| {
-        let parameters = [(&users as _, Type::UUID_ARRAY), (&companies as _, Type::UUID_ARRAY)];
-        Ok(client.query_typed_one(MOVES, &parameters)?.try_get(0)?)
-    })
-}
-
 fn rows_where(
     database: &Database,
     condition: &str,
@@ -153,7 +137,7 @@ fn companies_where(
     parameters: &Parameters,
 ) -> Result<Vec<CompanySnapshot>, Error> {
     let query = format!(
-        "SELECT company_id, name, version FROM wallet.identity_sync_companies WHERE {condition}"
+        "SELECT company_id, name::text, version FROM wallet.identity_sync_companies WHERE {condition}"
     );
     let read = |row: &postgres::Row| {
         let (id, version) = (CompanyId(row.try_get(0)?), Version(row.try_get(2)?));

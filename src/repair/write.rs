@@ -65,7 +65,7 @@ pub fn apply_each(
         let run = |attempt: Attempt| {
             let events = Vec::from_iter(&rest[..attempt.events]);
             database.transact(attempt, &events, |session| {
-                apply(database, session, &events, rules, safeguards)
+                apply(database, session, attempt, &events, rules, safeguards)
             })
         };
         match database.write_part(&mut policy, rest, run, |_, _| {}) {
@@ -94,6 +94,7 @@ pub fn foresee(
 fn apply(
     database: &Database,
     session: &mut Session,
+    attempt: Attempt,
     events: &[&Event],
     rules: Rules,
     safeguards: Option<&Safeguards>,
@@ -106,7 +107,8 @@ fn apply(
     let passed = std::iter::zip(events, &mut outcomes);
     let (events, passed): (Vec<&Event>, Vec<_>) =
         passed.filter(|(_, outcome)| matches!(outcome, Ok(Outcome::Upserted))).unzip();
-    let applied = database.apply_in(session, &WriteBatch { events, rules, steps: Vec::new() })?;
+    let batch = WriteBatch { events, rules, steps: Vec::new() };
+    let applied = database.apply_in(session, &batch, attempt)?;
     for (outcome, effect) in passed.into_iter().zip(applied.effects) {
         *outcome = Ok(effect.outcome);
     }
@@ -182,7 +184,7 @@ fn read_users(
 ) -> Result<HashMap<Uuid, UserState>, Error> {
     let mut users: HashMap<_, _> = ids.iter().map(|id| (*id, UserState::default())).collect();
     let rows = format!(
-        "SELECT user_id, coalesce(identity_user_version, 0), coalesce(display_name, '')
+        "SELECT user_id, coalesce(identity_user_version, 0), coalesce(display_name::text, '')
          FROM wallet.user_display_replicas WHERE user_id = ANY ($1) ORDER BY user_id {row_lock}"
     );
     for row in client.query_typed(&rows, &[(&ids, Type::UUID_ARRAY)])? {

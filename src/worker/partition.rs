@@ -28,10 +28,13 @@ pub fn run(task: &Task, mut group_offset: Option<i64>, stop: Signal) -> Result<(
     let log =
         task.worker.log.new(o!("partition" => partition.index, "topic" => partition.topic.clone()));
     let mut retrier = Retrier::new(&task.worker, log, task.state.last_error.clone(), stop);
-    let (mut left_at, mut dead_lettered_below) = (0, 0);
+    let (mut left_at, mut dead_lettered_below, mut last_log) = (0, 0, None);
     while let Some(Opened { reader, position, is_caught_up }) =
         retrier.retry(|| seek(task, group_offset))?
     {
+        if last_log.replace(position.log.clone()).is_some_and(|it| !it.is_same_as(&position.log)) {
+            warn!(retrier.log, "topic-replaced");
+        }
         info!(retrier.log, "resumed"; "offset" => position.next_offset);
         // After a `skip` the letters ahead are sent already. A replay sends them again.
         if position.next_offset <= left_at {
@@ -95,10 +98,7 @@ fn step_over(
         vec![Unapplied { key: None, version: None, reason, place }]
     };
     let (to, unapplied) = match discontinuity {
-        Discontinuity::TopicReplaced => {
-            warn!(retrier.log, "topic-replaced");
-            return Ok(());
-        }
+        Discontinuity::TopicReplaced => return Ok(()),
         // Retention has overtaken a replay, and taken only what was read before.
         Discontinuity::Deleted { start } if start <= position.furthest_offset => {
             (start, Vec::new())

@@ -3,5 +3,6 @@
 pub mod http;
 pub mod issuer;
 mod oauth;
+mod proxies;
 mod psql;
 mod rotation;

@@ -112,7 +112,7 @@ fn settings_that_do_not_fit_together_are_refused_by_name() {
 }
 
 /// All but the client secret.
-fn over_oauth(scene: &Scene, issuer: &Server) -> App {
+pub fn over_oauth(scene: &Scene, issuer: &Server) -> App {
     allow_run(scene, CLIENT_ID);
     over_tls(&scene.app, scene.kafka, "OAUTH")
         .set("kafka-sasl-mechanism", "oauthbearer")

@@ -3,9 +3,11 @@
 use kafka_protocol::messages::ApiKey::*;
 
 use crate::faults::scene::await_retry;
-use crate::support::events::{Source, invalid, users};
+use crate::support::events::{Source, guid, invalid, user, users};
 use crate::support::kafka::{ApiLimits, Gateway, Version};
+use crate::support::postgres::row;
 use crate::support::world::World;
+use crate::tools::replay;
 
 #[rustfmt::skip]
 const KAFKA_1_0: ApiLimits = &[
@@ -51,6 +53,31 @@ fn a_broker_below_the_minimum_is_named_as_too_old() {
     let status = app.exec(&["status"]);
     assert_eq!(status.code, Some(1));
     status.assert_one_error_line(&["Metadata"]);
+}
+
+/// The same broker is reached first through a gateway that hides the ids, and then directly.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_broker_that_begins_to_give_topic_ids_has_not_replaced_its_topics() {
+    let world = World::new(Version::V3);
+    let before = world.app.set("kafka-brokers", old_broker(&world, KAFKA_2_1));
+    let mut worker = before.spawn();
+    world.deliver(&[user(1, 900).without_message_id(), user(2, 1)]);
+    before.exec(&["reset", &guid(1), "2"]).succeeded();
+    world.deliver(&[user(1, 2).named("")]);
+    worker.stop();
+    assert_eq!(world.app.exec(&["verify", "--strict", "--json"]).succeeded().json()["ok"], 2);
+
+    let mut worker = world.app.spawn();
+    world.deliver(&[user(3, 1)]);
+    worker.stop();
+    assert_eq!(worker.logged("consumed").len(), 1);
+    // The void has taken the id too, so it is not mistaken for one of a topic that replaces this.
+    let ids = "SELECT topic_id FROM wallet.identity_sync_voids
+               EXCEPT SELECT topic_id FROM wallet.identity_sync_positions";
+    assert!(world.db.column::<uuid::Uuid>(ids).is_empty());
+    replay(&world);
+    assert_eq!(world.db.row(1), Some(row(1, 2, "")));
 }
 
 fn check_every_command(limits: ApiLimits) {

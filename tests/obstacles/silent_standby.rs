@@ -1,7 +1,9 @@
 //! A synchronous standby that does not answer keeps every commit waiting, with its locks.
 
+use std::thread;
+
 use crate::faults::scene::{Scene, await_retry};
-use crate::support::events::{record_file, user};
+use crate::support::events::{company, record_file, user};
 use crate::support::postgres::{Database, Postgres};
 use crate::support::wait;
 use crate::support::worker::App;
@@ -13,12 +15,17 @@ const CAUSE: &str = "synchronous standby";
 fn a_silent_standby_is_named_and_no_sessions_pile_up() {
     let postgres = Postgres::started();
     let scene = Scene::on_postgres(&postgres);
-    let app = scene.app.set("writers", 2);
+    // As where logins are rotated. PostgreSQL then hides a session's own activity from it.
+    scene.db.execute(&format!(
+        "CREATE ROLE app LOGIN NOINHERIT IN ROLE {0}; ALTER ROLE app SET role = {0}",
+        scene.role
+    ));
+    let url = scene.db.url.replace("postgres@", "app@");
+    let app = scene.app.set("database-url", url).set("writers", 2);
     let mut worker = scene.settled(&app);
-    let sessions =
-        format!("SELECT count(*) FROM pg_stat_activity WHERE usename = '{}'", scene.role);
+    let sessions = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'";
     let assert_no_more_sessions_than_the_pool_has = || {
-        let count = scene.db.value::<i64>(&sessions);
+        let count = scene.db.value::<i64>(sessions);
         assert!(count <= 3, "{count} sessions");
     };
     await_standby(&scene.db, "absent");
@@ -56,6 +63,29 @@ fn a_tool_names_a_silent_standby() {
     app.exec(&["migrate"]).succeeded();
     await_standby(&db, "absent");
     app.feed(&["apply", "-"], record_file(&[user(1, 1)])).assert_one_error_line(&[CAUSE]);
+}
+
+/// Each rename keeps the writers' lock until its commit is applied, and the last waits for all.
+#[test]
+fn a_wait_behind_our_own_commits_to_a_slow_standby_is_not_blamed_on_another_session() {
+    let primary = Postgres::started();
+    let db = primary.database();
+    let app = App::on(&db);
+    app.exec(&["migrate"]).succeeded();
+    let mut standby = primary.standby();
+    standby.configure("recovery_min_apply_delay = 3s");
+    standby.restart();
+    db.set_defaults(&["synchronous_commit = remote_apply"]);
+    await_standby(&db, "*");
+
+    let rename = |id| app.feed(&["apply", "-"], record_file(&[company(id, 1, "Север")]));
+    let mut failed = thread::scope(|scope| {
+        let runs = Vec::from_iter((1..=7).map(|id| scope.spawn(move || rename(id))));
+        Vec::from_iter(runs.into_iter().map(|run| run.join().unwrap()))
+    });
+    failed.retain(|run| run.code != Some(0));
+    assert!(!failed.is_empty());
+    failed.iter().for_each(|run| run.assert_one_error_line(&[CAUSE]));
 }
 
 /// Commits heed the setting once the checkpointer has read it, which it does before a checkpoint.

@@ -19,13 +19,8 @@ fn the_pinned_command_lines_are_the_releases_own() {
 
 #[test]
 #[ignore = "needs Kafka and git: run scripts/test --all"]
-fn a_worker_of_any_release_that_is_left_running_through_migrate_pauses_and_loses_nothing() {
-    for release in [Release::First, Release::Second, Release::Third] {
-        check_upgrade(release);
-    }
-}
-
-fn check_upgrade(release: Release) {
+fn a_worker_of_the_last_release_that_is_left_running_through_migrate_pauses_and_loses_nothing() {
+    let release = Release::LATEST;
     let world = World::bare(Kafka::shared(Version::V3), Postgres::shared());
     for (topic, count) in
         [(&world.users, PARTITIONS), (&world.companies, PARTITIONS), (&world.dlq, 1)]

@@ -39,6 +39,37 @@ fn each_fault_is_named_and_its_remedy_can_be_pasted() {
 }
 
 #[test]
+fn the_advised_key_lets_a_published_table_be_updated_and_one_that_cannot_be_is_reported() {
+    let (app, db) = migrated();
+    app.apply(&[user(1, 1)]);
+    let drop_key = format!("ALTER TABLE {TABLE} DROP CONSTRAINT user_display_replicas_pkey");
+    db.execute("CREATE PUBLICATION everything FOR ALL TABLES");
+    let cases = [
+        (drop_key.clone(), "primary key on user_id"),
+        (format!("{drop_key}; CREATE UNIQUE INDEX ON {TABLE} (user_id)"), "no replica identity"),
+        (format!("ALTER TABLE {TABLE} REPLICA IDENTITY NOTHING"), "no replica identity"),
+    ];
+    for (version, (change, named)) in (2..).zip(cases) {
+        db.execute(&change);
+        db.execute(remedy(&only_fault(&app, named)));
+        assert_eq!(app.exec(&["migrate"]).succeeded().stderr, "");
+        assert_eq!(app.apply(&[user(1, version).named("")]), ["upserted"]);
+    }
+}
+
+#[test]
+fn a_database_that_publishes_every_table_is_upgraded() {
+    let db = Postgres::shared().database();
+    db.execute(include_str!("../released/data/30f05b4/database.sql"));
+    db.execute("CREATE PUBLICATION everything FOR ALL TABLES");
+    assert_eq!(App::on(&db).exec(&["migrate"]).succeeded().stderr, "");
+    let keyless = "SELECT relname::text FROM pg_class
+                   WHERE relnamespace = 'wallet'::regnamespace AND relkind = 'r'
+                     AND pg_get_replica_identity_index(oid) IS NULL";
+    assert_eq!(db.column::<String>(keyless), [""; 0]);
+}
+
+#[test]
 fn a_table_that_takes_most_rows_is_still_upgraded_and_written() {
     let db = Postgres::shared().database();
     db.execute(include_str!("../released/data/database.sql"));

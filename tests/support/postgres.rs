@@ -217,8 +217,11 @@ impl Drop for Postgres {
     }
 }
 
-/// The directory of `initdb`: on the PATH, or the newest that Debian keeps off it.
+/// The directory of `initdb`: `POSTGRES_BIN`, or on the PATH, or the newest that Debian keeps off it.
 fn programs() -> PathBuf {
+    if let Some(named) = std::env::var_os("POSTGRES_BIN") {
+        return named.into();
+    }
     let debian = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let mut debian: Vec<_> = debian.map(|version| version.path().join("bin")).collect();
     debian.sort();
@@ -304,6 +307,18 @@ impl Database {
             "SELECT pid FROM pg_stat_activity
              WHERE datname = current_database() AND wait_event_type = 'Lock'",
         )
+    }
+
+    /// The server's major release, such as 15.
+    pub fn release(&self) -> i32 {
+        self.value("SELECT current_setting('server_version_num')::int / 10000")
+    }
+
+    /// Sets each `name = value` for every later session in this database.
+    pub fn set_defaults(&self, settings: &[&str]) {
+        for setting in settings {
+            self.execute(&format!("ALTER DATABASE {} SET {setting}", self.name));
+        }
     }
 
     pub fn row_count(&self) -> i64 {

@@ -1,12 +1,12 @@
-//! `apply` writes several batches at once, and must still equal the file's order.
+//! `apply` writes in batches, and must still equal the file's order.
 
 use fastrand::Rng;
 
-use crate::support::events::{Event, company, user};
+use crate::support::events::{Event, company, user, users};
 use crate::support::model::{CompanyNames, Model};
 use crate::support::worker::migrated;
 
-/// Mostly new users, so that batches can overlap, in companies small enough to be left empty.
+/// Mostly new users, in companies small enough to be left empty.
 fn history(rng: &mut Rng) -> Vec<Event> {
     let mut events: Vec<Event> = Vec::new();
     for step in 1..400 {
@@ -24,7 +24,7 @@ fn history(rng: &mut Rng) -> Vec<Event> {
 }
 
 #[test]
-fn overlapping_batches_leave_the_rows_and_outcomes_of_one_record_at_a_time() {
+fn batches_leave_the_rows_and_outcomes_of_one_record_at_a_time() {
     for seed in 0..3 {
         let (app, db) = migrated();
         let (events, mut model) =
@@ -37,4 +37,13 @@ fn overlapping_batches_leave_the_rows_and_outcomes_of_one_record_at_a_time() {
         );
         assert_eq!(db.rows(), model.rows(), "seed {seed}");
     }
+}
+
+/// The first run of users makes the writer guess that the second is new too.
+#[test]
+fn users_that_come_again_within_a_batch_of_new_ones_are_written() {
+    let (app, _db) = migrated();
+    let again = Vec::from_iter((1..=100).map(|id| user(id, 2)));
+    let outcomes = app.apply(&[users(0..200), vec![company(7, 1, "Север")], again].concat());
+    assert_eq!(outcomes[201..], ["upserted"; 100]);
 }

@@ -9,7 +9,7 @@ use crate::support::postgres::{Postgres, row};
 use crate::support::worker::App;
 use crate::support::world::World;
 use crate::support::{process, wait};
-use crate::tools::{REPLICA, corrupt, counts, history, tool};
+use crate::tools::{REPLICA, consume, corrupt, counts, history, import, tool};
 
 /// The wallet's own table with these rows, and the topics.
 fn unadopted(values: &[String]) -> World<'static> {
@@ -36,6 +36,23 @@ fn agent(id: u128, company_name: &str, company_version: i64) -> String {
         guid(id),
         guid(7)
     )
+}
+
+/// Npgsql writes an unset time as `-infinity`, and `migrate` copies an agent's time to its company.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn an_adopted_row_with_an_infinite_time_stops_no_tool() {
+    for time in ["-infinity", "infinity"] {
+        let world = unadopted(&[agent(1, "Север", 1)]);
+        corrupt(&world, 1, &format!("updated_at = '{time}'"));
+        world.app.exec(&["migrate"]).succeeded();
+        let events = [user(1, 1).agency(7), company(7, 1, "Север")];
+        consume(&world, &events);
+        for args in [&["verify"][..], &["resync"], &["explain", &guid(1)], &["explain", &guid(7)]] {
+            tool(&world, args).succeeded();
+        }
+        events.chunks(1).for_each(|dump| _ = import(&world, &[], dump).succeeded());
+    }
 }
 
 /// The binary with a new role, which `create` makes from its name.

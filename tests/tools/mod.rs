@@ -40,7 +40,7 @@ const REPLICA: &str = "wallet.user_display_replicas";
 const ABSURD: i64 = 9_000_000_000_000_000_000;
 
 /// Two agents of one company, and a partner.
-fn history() -> Vec<Event> {
+pub fn history() -> Vec<Event> {
     vec![
         company(7, 1, "Север"),
         company(7, 2, "Север Плюс"),
@@ -52,7 +52,7 @@ fn history() -> Vec<Event> {
 }
 
 /// A purge that is dead-lettered, because its company is no GUID.
-fn invalid_purge(id: Id, version: i64) -> Event {
+pub fn invalid_purge(id: Id, version: i64) -> Event {
     let body = json!({"UserId": guid(id), "Version": version, "Name": null, "CompanyId": "n/a"});
     raw(Source::User, id, body.to_string())
 }
@@ -85,7 +85,7 @@ fn consume(world: &World, events: &[Event]) {
 }
 
 /// Consumes both topics again from their start, with the inbox pruned.
-fn replay(world: &World) {
+pub fn replay(world: &World) {
     let positions =
         "SELECT next_offset FROM wallet.identity_sync_positions ORDER BY topic, partition";
     let ends = world.db.column::<i64>(positions);
@@ -116,7 +116,7 @@ fn csv(events: &[Event]) -> String {
 }
 
 /// Imports a dump of these snapshots.
-fn import(world: &World, flags: &[&str], events: &[Event]) -> Finished {
+pub fn import(world: &World, flags: &[&str], events: &[Event]) -> Finished {
     let source = match events[0].source {
         Source::User => "--users",
         Source::Company => "--companies",
@@ -135,7 +135,7 @@ fn database_now(world: &World) -> String {
 }
 
 /// Changes a user's row behind the worker's back.
-fn corrupt(world: &World, user: Id, assignments: &str) {
+pub fn corrupt(world: &World, user: Id, assignments: &str) {
     let user = guid(user);
     world.db.execute(&format!("UPDATE {REPLICA} SET {assignments} WHERE user_id = '{user}'"));
 }
@@ -149,12 +149,12 @@ fn dump(world: &World, table: &str) -> Vec<String> {
     world.db.column(&format!("SELECT t::text FROM {table} t ORDER BY 1"))
 }
 
-fn tool(world: &World, args: &[&str]) -> Finished {
+pub fn tool(world: &World, args: &[&str]) -> Finished {
     world.app.exec(&[args, &["--json"]].concat())
 }
 
 /// A report's counts that are not zero.
-fn counts(report: &Finished) -> Value {
+pub fn counts(report: &Finished) -> Value {
     let mut report = report.json();
     report.as_object_mut().unwrap().retain(|_, value| value.as_u64() > Some(0));
     report

@@ -11,6 +11,7 @@ use ureq::http::Uri;
 
 use super::tls_file;
 use crate::config::otel::http_url;
+use crate::config::proxy;
 use crate::config::secret::Secret;
 use crate::config::tidy::Tidy;
 use crate::kafka::{Credentials, Extension, Issuer, Mechanism, ReadSecret, Tokens};
@@ -116,7 +117,8 @@ impl SaslSettings {
         // The file is read once now, so that a bad one is refused at start.
         tls.for_http()?;
         let scope = self.kafka_sasl_oauth_scope.clone();
-        let issuer = Issuer { token_url, client_id, client_secret, scope, tls, timeout };
+        let proxy = proxy::for_url(&token_url, |name| std::env::var(name).ok())?;
+        let issuer = Issuer { token_url, client_id, client_secret, scope, tls, proxy, timeout };
         let extensions = self.kafka_sasl_oauth_extensions.clone();
         Ok(Credentials::Bearer { tokens: Arc::new(Tokens::new(issuer)), extensions })
     }

@@ -8,8 +8,8 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
-use ureq::Agent;
 use ureq::http::Uri;
+use ureq::{Agent, Proxy};
 
 use super::ReadSecret;
 use crate::threads::lock;
@@ -39,6 +39,7 @@ pub struct Issuer {
     pub client_secret: ReadSecret,
     pub scope: Option<String>,
     pub tls: TlsFiles,
+    pub proxy: Option<Proxy>,
     pub timeout: Duration,
 }
 
@@ -117,6 +118,7 @@ impl Issuer {
     fn request(&self) -> anyhow::Result<Token> {
         let config = Agent::config_builder()
             .tls_config(self.tls.for_http()?)
+            .proxy(self.proxy.clone())
             .timeout_global(Some(self.timeout))
             .http_status_as_error(false)
             .max_redirects(0);
@@ -184,6 +186,7 @@ mod tests {
             client_secret,
             scope: None,
             tls: TlsFiles::default(),
+            proxy: None,
             timeout: Duration::ZERO,
         });
         let at_age = |seconds| {

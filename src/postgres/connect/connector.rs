@@ -15,6 +15,8 @@ use super::timeout_proxy::{ProxyState, TimeoutProxy};
 use crate::postgres::error::describe;
 use crate::tls::ConnectorCache;
 
+const OLDEST_RELEASE: u32 = 13;
+
 /// How long a closing connection may wait for the server.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -34,9 +36,11 @@ pub(super) struct ServerConnection {
 /// What the server says of itself once we are logged in.
 #[derive(Default)]
 struct ServerInfo {
+    /// The major release, such as 15.
+    release: u32,
     is_standby: bool,
     is_read_only: bool,
-    has_plan_cache_mode: bool,
+    transaction_timeout: Option<Duration>,
     /// Both ends' addresses as the server sees them. They equal [`TimeoutProxy::endpoints`] only if
     /// no pooler or proxy is in between.
     endpoints: Option<String>,
@@ -110,9 +114,12 @@ fn open(
     let (proxy, outcome) =
         TimeoutProxy::open(server, target, timeout, log_in).map_err(|error| error.to_string())?;
     match (outcome, proxy.state()) {
+        (Ok((_, ServerInfo { release, .. })), _) if release < OLDEST_RELEASE => {
+            Err(format!("it is release {release}, and {OLDEST_RELEASE} or later is needed"))
+        }
         (Ok((client, info)), _) => {
             let is_direct = proxy.endpoints.is_some() && proxy.endpoints == info.endpoints;
-            let session = Session::new(client, is_direct && info.has_plan_cache_mode);
+            let session = Session::new(client, is_direct, info.transaction_timeout);
             Ok((ServerConnection { session, proxy }, info))
         }
         (Err(_), ProxyState::CutAfter(silence)) => {
@@ -126,16 +133,19 @@ impl ServerInfo {
     fn of(client: &mut Client) -> Result<ServerInfo, postgres::Error> {
         const QUERY: &str = "
             SELECT pg_is_in_recovery(), current_setting('transaction_read_only'),
-                   current_setting('plan_cache_mode', true),
+                   current_setting('server_version_num')::int / 10000,
                    concat_ws(' ', host(inet_client_addr()), inet_client_port(),
-                                  host(inet_server_addr()), inet_server_port())";
+                                  host(inet_server_addr()), inet_server_port()),
+                   (SELECT nullif(setting, '0') FROM pg_settings WHERE name = 'transaction_timeout')";
         let mut info = ServerInfo::default();
         for message in client.simple_query(QUERY)? {
             if let SimpleQueryMessage::Row(row) = message {
                 info.is_standby = row.try_get(0)? == Some("t");
                 info.is_read_only = row.try_get(1)? == Some("on");
-                info.has_plan_cache_mode = row.try_get(2)?.is_some();
+                info.release = row.try_get(2)?.and_then(|it| it.parse().ok()).unwrap_or_default();
                 info.endpoints = row.try_get(3)?.map(String::from);
+                let timeout_ms = row.try_get(4)?.and_then(|it| it.parse().ok());
+                info.transaction_timeout = timeout_ms.map(Duration::from_millis);
             }
         }
         Ok(info)

@@ -1,6 +1,7 @@
 //! A logged-in connection as its users see it, and the statements that it keeps prepared.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use postgres::types::{ToSql, Type};
 use postgres::{Client, Row, Statement};
@@ -14,6 +15,8 @@ pub struct Session {
     /// False if a pooler may stand before the server. The next transaction may then run in another
     /// server process, and several poolers hang on the `postgres` crate's `COPY`.
     pub is_direct: bool,
+    /// The server's setting of this name, after which it ends the session.
+    pub transaction_timeout: Option<Duration>,
     /// Whether replies may no longer match requests, so that the connection must not be used again.
     pub is_broken: bool,
     /// How far the current transaction has got.
@@ -36,10 +39,22 @@ pub enum Stage {
 }
 
 impl Session {
-    pub(super) fn new(client: Client, is_direct: bool) -> Session {
+    pub(super) fn new(
+        client: Client,
+        is_direct: bool,
+        transaction_timeout: Option<Duration>,
+    ) -> Session {
         let (is_broken, statements, caches_plans) = Default::default();
         let stage = Stage::Connect;
-        Session { client, is_direct, is_broken, stage, statements, caches_plans }
+        Session {
+            client,
+            is_direct,
+            transaction_timeout,
+            is_broken,
+            stage,
+            statements,
+            caches_plans,
+        }
     }
 
     /// Decides whether this transaction caches plans, and returns that. Call it at the start of

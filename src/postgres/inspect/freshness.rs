@@ -124,7 +124,7 @@ impl Freshness {
 
     /// A partition's stored position, or `None` if no worker has begun it in this log.
     pub fn position(&self, log: &Log, index: i32) -> Option<&PositionSummary> {
-        self.positions.iter().find(|stored| stored.partition == index && stored.log == *log)
+        self.positions.iter().find(|stored| stored.partition == index && stored.log.is_same_as(log))
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Instance> {

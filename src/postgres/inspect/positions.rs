@@ -17,7 +17,7 @@ impl Database {
         let key = [(&log.topic as _, Type::TEXT), (&partition as _, Type::INT4)];
         let row = self.unlocked(|client| Ok(client.query_typed_opt(&query, &key)?))?;
         let position = row.as_ref().map(position_from).transpose()?;
-        Ok(position.filter(|position| position.log == *log))
+        Ok(position.filter(|position| position.log.is_same_as(log)))
     }
 
     /// The position of every partition that a worker has begun, whatever its topic's id is now.

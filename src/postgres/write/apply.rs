@@ -41,7 +41,7 @@ impl Database {
         batch: &WriteBatch<'_>,
         attempt: Attempt,
     ) -> Result<Applied, FailedAttempt> {
-        self.transact(attempt, &batch.events, |session| self.apply_in(session, batch))
+        self.transact(attempt, &batch.events, |session| self.apply_in(session, batch, attempt))
     }
 
     /// Applies the batch in a transaction that has begun.
@@ -49,16 +49,17 @@ impl Database {
         &self,
         session: &mut Session,
         batch: &WriteBatch<'_>,
+        attempt: Attempt,
     ) -> Result<Applied, Error> {
-        let fast_path = &self.writing.fast_path;
-        apply(session, batch, fast_path).inspect_err(|_| fast_path.forget())
+        let fast_path = attempt.may_guess.then_some(&self.writing.fast_path);
+        apply(session, batch, fast_path).inspect_err(|_| self.writing.fast_path.forget())
     }
 }
 
 fn apply(
     session: &mut Session,
     WriteBatch { events, rules, steps }: &WriteBatch<'_>,
-    fast_path: &InsertFastPath,
+    fast_path: Option<&InsertFastPath>,
 ) -> Result<Applied, Error> {
     let mut unapplied = Vec::from_iter(steps.iter().flat_map(|step| &step.unapplied).copied());
     let keys = events.iter().map(|event| event.snapshot.key());
@@ -67,7 +68,7 @@ fn apply(
     session.stage = Stage::Position;
     let ids = replica::inbox::ids(events);
     let Entered { processed, position_cost, has_open_notes, has_voids } =
-        inbox::advance_and_enter(session, steps, &ids, &keys, &fast_path.message_ids)?;
+        inbox::advance_and_enter(session, steps, &ids, &keys, fast_path.map(|it| &it.message_ids))?;
     let voids = match steps.first().filter(|_| has_voids) {
         Some(step) => voids::read(&mut session.client, step.source, &step.log, Some(&keys))?,
         None => Voids::default(),
@@ -109,7 +110,7 @@ fn apply_snapshots(
     session: &mut Session,
     events: &[&Event],
     rules: Rules,
-    fast_path: &InsertFastPath,
+    fast_path: Option<&InsertFastPath>,
 ) -> Result<Applied, Error> {
     let mut applied = Applied::default();
     for run in events.chunk_by(|a, b| a.snapshot.source() == b.snapshot.source()) {
@@ -121,9 +122,13 @@ fn apply_snapshots(
             }
         }
         match run[0].snapshot.source() {
-            Source::User => {
-                users::apply(session, &user_run, rules, &fast_path.users, &mut applied)?
-            }
+            Source::User => users::apply(
+                session,
+                &user_run,
+                rules,
+                fast_path.map(|it| &it.users),
+                &mut applied,
+            )?,
             Source::Company => {
                 companies::apply(&mut session.client, &company_run, rules, &mut applied)?
             }

@@ -47,6 +47,8 @@ pub struct Attempt {
     /// Whether it caches plans. For a few rows, planning a statement costs about as much as running
     /// it.
     pub(super) caches_plans: bool,
+    /// Whether it may take its keys to be new without looking.
+    pub(super) may_guess: bool,
 }
 
 #[derive(Clone)]
@@ -70,6 +72,7 @@ impl Attempt {
             statement_timeout: timeout,
             row_lock_timeout: SHORT_WAIT,
             caches_plans: false,
+            may_guess: true,
         }
     }
 

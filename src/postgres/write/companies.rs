@@ -39,13 +39,14 @@ fn read(client: &mut Client, snapshots: &[&CompanySnapshot]) -> Result<StoredCom
     // Every writer waits meanwhile, so an ordinary rename reads just one row here. All of a
     // company's rows are read only if nothing is remembered, or if none is plainly out of date.
     const STORED: &str = r#"
-        SELECT company.id, remembered.name, remembered.version,
+        SELECT company.id, remembered.name::text, remembered.version,
                (remembered.updated_at < now() - interval '1 minute') IS TRUE,
-               highest.company_name, highest.identity_company_version,
+               highest.company_name::text, highest.identity_company_version,
                oldest.found, oldest.identity_company_version
         FROM unnest($1, $2) AS company (id, lowest_version)
-        LEFT JOIN wallet.identity_sync_companies remembered
-            ON remembered.company_id = company.id AND remembered.company_id = ANY ($1)
+        LEFT JOIN LATERAL (
+            SELECT * FROM wallet.identity_sync_companies WHERE company_id = company.id LIMIT 1
+        ) remembered ON true
         LEFT JOIN LATERAL (
             SELECT company_name, identity_company_version FROM wallet.user_display_replicas
             WHERE remembered.name IS NULL AND company_id = company.id AND company_name IS NOT NULL

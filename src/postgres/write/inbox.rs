@@ -37,9 +37,9 @@ pub fn advance_and_enter<'a>(
     steps: &[&PositionStep],
     ids: &[&'a MessageId],
     subjects: &[Uuid],
-    new_keys: &NewKeyCount,
+    new_keys: Option<&NewKeyCount>,
 ) -> Result<Entered<'a>, Error> {
-    let is_copied = session.is_direct && new_keys.expects_new(ids.len());
+    let is_copied = session.is_direct && new_keys.is_some_and(|it| it.expects_new(ids.len()));
     let keys: Vec<_> = ids.iter().filter(|_| !is_copied).map(|id| key(id)).collect();
     // The positions move first, since the keys are not asked for until HAVING has passed.
     let statement = format!(
@@ -62,7 +62,7 @@ pub fn advance_and_enter<'a>(
         })?;
     }
     let entered: Vec<&str> = row.try_get(0)?;
-    new_keys.record(keys.len(), keys.len() - entered.len());
+    new_keys.inspect(|it| it.record(keys.len(), keys.len() - entered.len()));
     let mut processed = Vec::new();
     if entered.len() < keys.len() {
         let entered: HashSet<&str> = entered.into_iter().collect();

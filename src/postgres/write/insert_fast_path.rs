@@ -1,7 +1,7 @@
 //! Guesses when a batch can be written without looking for its keys first.
 //!
 //! In a first load every key is new, and looking costs half as much as writing. A wrong guess does
-//! no harm: the key conflicts, the transaction rolls back, and the next attempt looks.
+//! no harm: the key conflicts, the transaction rolls back, and no retry guesses.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

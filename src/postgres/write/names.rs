@@ -1,14 +1,16 @@
 //! Reads the known names of the companies that agents are joining.
 //!
 //! No index holds the names, so that a rename can leave the indexes alone. A join stays cheap all
-//! the same, since one sibling usually settles it, and it never reads more than a sample.
+//! the same. The remembered name or one sibling usually settles it, and it never reads more than a
+//! sample.
 
 use std::collections::HashMap;
 
 use postgres::Client;
 use postgres::types::Type;
+use uuid::Uuid;
 
-use super::{Error, LARGE_BATCH};
+use super::{Error, LARGE_BATCH, Session, column};
 use crate::replica::users::{KnownNames, NameLookup};
 use crate::replica::{CompanyId, CompanyName, Rules, Version};
 
@@ -16,77 +18,104 @@ use crate::replica::{CompanyId, CompanyName, Rules, Version};
 /// in a larger company, a name that the sample misses is one that only a few rows were given since.
 const SAMPLE_ROWS: i64 = 100;
 
-/// Reads each joined company's remembered name and one of its agents, unless `$3` says that a
-/// remembered name is enough. The `ANY` looks redundant, but without it the planner reads every
-/// company to join a few.
-const ONE_SIBLING: &str = "
-    SELECT joined.id, remembered.name, remembered.version, sibling.is_named,
-           (sibling.name, sibling.version) = (remembered.name, remembered.version)
-    FROM unnest($1) AS joined (id)
-    LEFT JOIN wallet.identity_sync_companies remembered
-        ON remembered.company_id = joined.id AND remembered.company_id = ANY ($1)
-    LEFT JOIN LATERAL (
-        SELECT company_name IS NOT NULL, company_name, identity_company_version
-        FROM wallet.user_display_replicas
-        WHERE NOT ($3 AND remembered.name IS NOT NULL)
-          AND company_id = joined.id AND user_id <> ALL ($2)
-        LIMIT 1
-    ) sibling (is_named, name, version) ON true";
+type Names = HashMap<CompanyId, KnownNames>;
 
-/// Picks the best name from a sample of each company's agents. With `=` the index would not be read
-/// from its end, where the latest agents are. With a constant limit, the planner might sort the
-/// whole company instead.
-const BEST_OF_SAMPLE: &str = r#"
-    SELECT joined.id, sibling.name, sibling.version
-    FROM unnest($1) AS joined (id)
-    LEFT JOIN wallet.identity_sync_companies remembered
-        ON remembered.company_id = joined.id AND remembered.company_id = ANY ($1)
-    CROSS JOIN LATERAL (
-        SELECT * FROM (
-            SELECT company_name, identity_company_version FROM wallet.user_display_replicas
-            WHERE company_id BETWEEN joined.id AND joined.id AND user_id <> ALL ($2)
-            ORDER BY company_id DESC LIMIT (SELECT $3)
-        ) sample (name, version)
-        WHERE name IS NOT NULL
-        ORDER BY ((name, version) = (remembered.name, remembered.version)) IS TRUE DESC,
-                 version DESC NULLS LAST, name COLLATE "C" DESC
-        LIMIT 1
-    ) sibling"#;
-
-pub fn read(
-    client: &mut Client,
-    lookup: &NameLookup,
-    rules: Rules,
-) -> Result<HashMap<CompanyId, KnownNames>, Error> {
-    let (mut known, mut unsettled) = (HashMap::with_capacity(lookup.joined.len()), Vec::new());
+pub fn read(session: &mut Session, lookup: &NameLookup, rules: Rules) -> Result<Names, Error> {
     if lookup.joined.is_empty() {
-        return Ok(known);
+        return Ok(Names::new());
     }
-    let joined: Vec<_> = lookup.joined.iter().map(|company| company.0).collect();
-    let movers: Vec<_> = lookup.movers.iter().map(|user| user.0).collect();
-    let (joined_ids, movers) = ((&joined as _, Type::UUID_ARRAY), (&movers as _, Type::UUID_ARRAY));
-    let parameters = [joined_ids, movers.clone(), (&rules.remembers() as _, Type::BOOL)];
-    for row in client.query_typed(ONE_SIBLING, &parameters)? {
-        let (company, remembered) = (row.try_get(0)?, name_at(&row, 1)?);
-        let mut sibling = None;
-        match (row.try_get(3)?, row.try_get(4)?) {
-            (None, _) => {}
-            (_, Some(true)) => sibling.clone_from(&remembered),
-            // A first load meets thousands of companies whose event is still to come. Only a manual
-            // edit could have named some agents of one and not the others.
-            (Some(false), _) if remembered.is_none() && joined.len() >= LARGE_BATCH => {}
-            _ => unsettled.push(company),
-        }
-        known.insert(CompanyId(company), KnownNames { sibling, remembered });
+    let mut wanted = Vec::from_iter(lookup.joined.iter().map(|company| company.0));
+    let mut known = read_remembered(session, &wanted)?;
+    if rules.remembers() {
+        wanted.retain(|company| !known.contains_key(&CompanyId(*company)));
     }
-    if unsettled.is_empty() {
-        return Ok(known);
+    let movers = Vec::from_iter(lookup.movers.iter().map(|user| user.0));
+    if !wanted.is_empty() {
+        wanted = try_one_sibling(&mut session.client, &wanted, &movers, &mut known)?;
     }
-    let parameters = [(&unsettled as _, Type::UUID_ARRAY), movers, (&SAMPLE_ROWS as _, Type::INT8)];
-    for row in client.query_typed(BEST_OF_SAMPLE, &parameters)? {
-        known.entry(CompanyId(row.try_get(0)?)).or_default().sibling = name_at(&row, 1)?;
+    if !wanted.is_empty() {
+        take_best_of_sample(&mut session.client, &wanted, &movers, &mut known)?;
     }
     Ok(known)
+}
+
+fn read_remembered(session: &mut Session, companies: &[Uuid]) -> Result<Names, Error> {
+    const REMEMBERED: &str = "
+        SELECT company_id, name::text, version FROM wallet.identity_sync_companies
+        WHERE company_id = ANY ($1)";
+    let mut known = Names::with_capacity(companies.len());
+    for row in session.query_cached(REMEMBERED, &[(&companies, Type::UUID_ARRAY)])? {
+        let names = KnownNames { remembered: name_at(&row, 1)?, sibling: None };
+        known.insert(CompanyId(row.try_get(0)?), names);
+    }
+    Ok(known)
+}
+
+/// Looks at one agent of each company, and returns the companies for which that settles nothing.
+fn try_one_sibling(
+    client: &mut Client,
+    companies: &[Uuid],
+    movers: &[Uuid],
+    known: &mut Names,
+) -> Result<Vec<Uuid>, Error> {
+    const ONE_SIBLING: &str = "
+        SELECT joined.id, sibling.* FROM unnest($1) AS joined (id), LATERAL (
+            SELECT company_name::text, identity_company_version FROM wallet.user_display_replicas
+            WHERE company_id = joined.id AND user_id <> ALL ($2) LIMIT 1
+        ) sibling";
+    let parameters = [(&companies as _, Type::UUID_ARRAY), (&movers as _, Type::UUID_ARRAY)];
+    let mut unsettled = Vec::new();
+    for row in client.query_typed(ONE_SIBLING, &parameters)? {
+        let (company, sibling) = (row.try_get(0)?, name_at(&row, 1)?);
+        let names = known.entry(CompanyId(company)).or_default();
+        // A first load meets thousands of companies whose event is still to come. Only a manual
+        // edit could have named some agents of one and not the others.
+        let is_telling = sibling.is_some() || companies.len() >= LARGE_BATCH;
+        if is_telling && sibling == names.remembered {
+            names.sibling = sibling;
+        } else {
+            unsettled.push(company);
+        }
+    }
+    Ok(unsettled)
+}
+
+/// Picks the best name from a sample of each company's agents.
+fn take_best_of_sample(
+    client: &mut Client,
+    companies: &[Uuid],
+    movers: &[Uuid],
+    known: &mut Names,
+) -> Result<(), Error> {
+    // With `=` the index would not be read from its end, where the latest agents are. With a
+    // constant limit, the planner might sort the whole company instead.
+    const BEST_OF_SAMPLE: &str = r#"
+        SELECT joined.id, sibling.* FROM unnest($1, $2, $3) AS joined (id, name, version), LATERAL (
+            SELECT * FROM (
+                SELECT company_name::text, identity_company_version FROM wallet.user_display_replicas
+                WHERE company_id BETWEEN joined.id AND joined.id AND user_id <> ALL ($4)
+                ORDER BY company_id DESC LIMIT (SELECT $5)
+            ) sample (name, version)
+            WHERE name IS NOT NULL
+            ORDER BY ((name, version) = (joined.name, joined.version)) IS TRUE DESC,
+                     version DESC NULLS LAST, name COLLATE "C" DESC
+            LIMIT 1
+        ) sibling"#;
+    let remembered = column(companies, |id| known.get(&CompanyId(*id))?.remembered.as_ref());
+    let rows = client.query_typed(
+        BEST_OF_SAMPLE,
+        &[
+            (&companies, Type::UUID_ARRAY),
+            (&column(&remembered, |name| name.map(|name| &*name.name)), Type::TEXT_ARRAY),
+            (&column(&remembered, |name| Some((*name)?.guard?.0)), Type::INT8_ARRAY),
+            (&movers, Type::UUID_ARRAY),
+            (&SAMPLE_ROWS, Type::INT8),
+        ],
+    )?;
+    for row in rows {
+        known.entry(CompanyId(row.try_get(0)?)).or_default().sibling = name_at(&row, 1)?;
+    }
+    Ok(())
 }
 
 /// Reads a name in column `index` and its guard in the next.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use postgres::types::Type;
+use uuid::Uuid;
 
 use super::attempt::Lock;
 use super::lease::take_lease;
@@ -93,12 +94,17 @@ impl Position {
 }
 
 impl Database {
-    /// Settles where a partition resumes, and stores that for its first batch to move from.
+    /// Settles where a partition resumes, and stores that for its first batch to move from. What
+    /// was stored while the brokers gave no topic ids takes the id now.
     pub fn resume(&self, start: &Start<'_>) -> Result<Position, Error> {
-        // This is how one `Log` equals another. `$8` says whether the brokers give topic ids.
-        let is_same = "old.topic_id = $3 AND ($8 OR old.cluster_id = $7)";
+        // This is `Log::is_same_as`, and `$8` is the nil id.
+        let is_same = "CASE WHEN $8 IN (old.topic_id, $3) THEN old.cluster_id = $7
+                            ELSE old.topic_id = $3 END";
         let statement = format!(
-            "INSERT INTO wallet.identity_sync_positions AS old
+            "WITH identified AS (
+                 UPDATE wallet.identity_sync_voids SET topic_id = $3
+                 WHERE (topic, partition, cluster_id, topic_id) = ($1, $2, $7, $8) AND $3 <> $8)
+             INSERT INTO wallet.identity_sync_positions AS old
                  (topic, partition, topic_id, cluster_id, next_offset, furthest_offset, backlog_end)
              VALUES ($1, $2, $3, $7, $4, $4, $5)
              ON CONFLICT (topic, partition) DO UPDATE SET
@@ -127,7 +133,7 @@ impl Database {
                     (&start.offsets.end, Type::INT8),
                     (&start.group_offset, Type::INT8),
                     (cluster_id, Type::TEXT),
-                    (&!topic_id.is_nil(), Type::BOOL),
+                    (&Uuid::nil(), Type::UUID),
                 ],
             )?)
         })

@@ -1,20 +1,16 @@
 //! Finds out, without writing, whether something would keep this process from writing any batch.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
-use postgres::types::Type;
+use postgres::SimpleQueryMessage;
 
 use super::transaction::LOCK_KEY;
 use super::{Database, Error};
 use crate::threads::lock;
 
-/// The sessions that have held the writers' lock in one statement for `$2` seconds. PostgreSQL shows
-/// what they wait for only to their own role, and to `pg_read_all_stats`.
-const LOCK_HOLDERS: &str = "
-    pg_locks JOIN pg_stat_activity USING (pid)
-    WHERE locktype = 'advisory' AND granted AND database = datid AND datname = current_database()
-      AND (classid::bigint << 32) + objid::bigint = $1
-      AND query_start < clock_timestamp() - make_interval(secs => $2)";
+/// A commit that has waited this long for a standby is what others are queued behind.
+const SLOW_COMMIT: Duration = Duration::from_millis(250);
 
 pub struct Writability {
     /// The last sign that nothing but a lock, a standby or a record keeps this process from writing.
@@ -57,8 +53,7 @@ impl Database {
 
     /// Whether some writer's commit has been waiting for a synchronous standby for several seconds.
     pub fn is_standby_silent(&self) -> Result<bool, Error> {
-        let query = format!("SELECT FROM {LOCK_HOLDERS} AND wait_event = 'SyncRep'");
-        Ok(self.count_lock_holders(&query, self.timeout / 6)? > 0)
+        self.has_commit_waited(self.timeout / 6)
     }
 
     /// Fails while a commit waits for a standby. Such a commit keeps its session and its locks
@@ -79,19 +74,44 @@ impl Database {
         if let Err(standby) = self.check_standby() {
             return standby;
         }
-        let evict = format!(
-            "SELECT pg_terminate_backend(pid) FROM {LOCK_HOLDERS} AND wait_event_type = 'Client'"
-        );
         // Best effort: the caller retries, and its own error is the one worth reporting.
-        _ = self.count_lock_holders(&evict, self.lock_timeout());
-        if self.is_standby_silent().unwrap_or(false) { Error::Standby } else { cause }
+        let evict = "pg_terminate_backend(pid)";
+        _ = self.find_lock_holders(evict, "wait_event_type = 'Client'", self.lock_timeout());
+        // The first look may come just as one slow commit has followed another.
+        for pause in [Duration::ZERO, SLOW_COMMIT * 2] {
+            thread::sleep(pause);
+            if self.has_commit_waited(SLOW_COMMIT).unwrap_or(false) {
+                return Error::Standby;
+            }
+        }
+        cause
     }
 
-    fn count_lock_holders(&self, query: &str, held_for: Duration) -> Result<usize, Error> {
-        let parameters =
-            [(&LOCK_KEY as _, Type::INT8), (&held_for.as_secs_f64() as _, Type::FLOAT8)];
-        self.pool.with_session(self.timeout, |session| {
-            Ok(session.client.query_typed(query, &parameters)?.len())
-        })
+    fn has_commit_waited(&self, time: Duration) -> Result<bool, Error> {
+        self.find_lock_holders("pid", "wait_event = 'SyncRep'", time)
+    }
+
+    /// Selects `output` for each session that meets `condition`, and has held the writers' lock in
+    /// one statement for this long. Returns whether there was one.
+    fn find_lock_holders(
+        &self,
+        output: &str,
+        condition: &str,
+        held_for: Duration,
+    ) -> Result<bool, Error> {
+        // PostgreSQL shows a session's activity to the role that logged in, and not to one that it
+        // has taken on since.
+        let query = format!(
+            "SET LOCAL ROLE NONE;
+             SELECT {output} FROM pg_locks JOIN pg_stat_activity USING (pid)
+             WHERE locktype = 'advisory' AND granted AND database = datid
+               AND datname = current_database() AND (classid::bigint << 32) + objid::bigint = {LOCK_KEY}
+               AND query_start < clock_timestamp() - interval '{} ms' AND {condition}",
+            held_for.as_millis()
+        );
+        let replies = self
+            .pool
+            .with_session(self.timeout, |session| Ok(session.client.simple_query(&query)?))?;
+        Ok(replies.iter().any(|reply| matches!(reply, SimpleQueryMessage::Row(_))))
     }
 }

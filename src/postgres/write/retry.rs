@@ -46,6 +46,7 @@ impl Database {
             let size = self.cut(&events[..events.len().min(policy.limit(leading_renames(events)))]);
             let part = &events[..*size.as_ref().unwrap_or(&0)];
             let mut attempt = Attempt::of_events(self.timeout, part);
+            attempt.may_guess = !policy.has_met_conflict();
             // One long wait at a time leaves the pool's other connections to the writers.
             let turn =
                 policy.wants_long_wait(started).then(|| self.writing.long_wait.try_lock().ok());

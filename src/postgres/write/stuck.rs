@@ -55,7 +55,8 @@ impl Database {
     pub fn is_skipped(&self, record: &SkippedRecord<'_>) -> Result<bool, Error> {
         const FIND: &str = "
             SELECT FROM wallet.identity_sync_skips
-            WHERE (topic, partition, topic_id, record_offset, key, version) = ($1, $2, $3, $4, $5, $6)";
+            WHERE (topic, partition, record_offset, key, version) = ($1, $2, $4, $5, $6)
+              AND topic_id IN ($3, '00000000-0000-0000-0000-000000000000')";
         self.unlocked(|client| Ok(record.run(client, FIND)? > 0))
     }
 }

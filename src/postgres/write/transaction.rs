@@ -50,10 +50,18 @@ impl Database {
         let (mut stage, mut started) = (Stage::Connect, Instant::now());
         let run = |session: &mut Session| {
             started = Instant::now();
+            let deadline = session.transaction_timeout.map(|limit| started + limit);
             let result = self.begin(session, attempt, events).and_then(|()| {
                 (session.stage, started) = (Stage::Rows, Instant::now());
                 let value = work(session)?;
                 commit(session, attempt).map(|()| value)
+            });
+            // The crate loses the server's last error if the connection's end comes with it.
+            let result = result.map_err(|error| match error {
+                Error::Other(_) if deadline.is_some_and(|it| it <= Instant::now()) => {
+                    Error::Timeout("transaction timeout".to_owned())
+                }
+                error => error,
             });
             stage = session.stage;
             if result.is_err() && !session.is_broken {
@@ -98,9 +106,10 @@ impl Database {
              SET LOCAL enable_seqscan = off;
              SET LOCAL jit = off;"
         );
-        if session.cache_plans(attempt.caches_plans) {
-            sql += "SET LOCAL plan_cache_mode = force_generic_plan;";
-        }
+        sql += match session.cache_plans(attempt.caches_plans) {
+            true => "SET LOCAL plan_cache_mode = force_generic_plan;",
+            false => "SET LOCAL plan_cache_mode = force_custom_plan;",
+        };
         if attempt.locks_table {
             sql += &format!(
                 "SET LOCAL lock_timeout = 0; SET LOCAL statement_timeout = {};

@@ -11,9 +11,15 @@ use crate::replica::{
     Company, CompanyId, DisplayName, Outcome, Row, Rules, UserId, UserSnapshot, Version,
 };
 
-/// The columns that [`row_from`] reads, in its order.
-pub const COLUMNS: &str = "user_id, display_name, identity_user_version, \
-                           company_id, company_name, identity_company_version";
+/// The columns that [`row_from`] reads, in its order. A prepared statement must go on returning the
+/// same types after a column is widened, so every statement casts a name to `text`.
+pub const COLUMNS: &str = "user_id, display_name::text, identity_user_version, \
+                           company_id, company_name::text, identity_company_version";
+
+/// The table and the columns of a new row.
+const INSERT_TARGET: &str = "
+    wallet.user_display_replicas (user_id, display_name, identity_user_version,
+        company_id, company_name, identity_company_version, created_at, updated_at)";
 
 /// Changes as a table, from the parameters that [`execute`] gives.
 const CHANGES: &str = "
@@ -37,16 +43,16 @@ pub fn apply(
     session: &mut Session,
     snapshots: &[&UserSnapshot],
     rules: Rules,
-    new_keys: &NewKeyCount,
+    new_keys: Option<&NewKeyCount>,
     applied: &mut Applied,
 ) -> Result<(), Error> {
     let mut found = StoredUsers::default();
-    if !new_keys.expects_new(snapshots.len()) {
+    if !new_keys.is_some_and(|it| it.expects_new(snapshots.len())) {
         found = read(session, snapshots)?;
-        new_keys.record(snapshots.len(), found.rows.len());
+        new_keys.inspect(|it| it.record(snapshots.len(), found.rows.len()));
     }
     let lookup = users::lookup(snapshots, &found.rows);
-    let known = names::read(&mut session.client, &lookup, rules)?;
+    let known = names::read(session, &lookup, rules)?;
     let plan = users::plan(snapshots, &found.rows, &lookup.movers, &known, rules);
 
     let (mut new, mut changed) = (Vec::new(), Vec::new());
@@ -74,13 +80,12 @@ pub fn apply(
 }
 
 fn read(session: &mut Session, snapshots: &[&UserSnapshot]) -> Result<StoredUsers, Error> {
-    const READ: &str = "
-        SELECT user_id, display_name::text, identity_user_version,
-               company_id, company_name::text, identity_company_version,
-               (updated_at < now() - interval '1 minute') IS TRUE
-        FROM wallet.user_display_replicas WHERE user_id = ANY ($1)";
+    let query = format!(
+        "SELECT {COLUMNS}, (updated_at < now() - interval '1 minute') IS TRUE
+         FROM wallet.user_display_replicas WHERE user_id = ANY ($1)"
+    );
     let ids: Vec<_> = snapshots.iter().map(|snapshot| snapshot.id.0).collect();
-    let rows = session.query_cached(READ, &[(&ids, Type::UUID_ARRAY)])?;
+    let rows = session.query_cached(&query, &[(&ids, Type::UUID_ARRAY)])?;
     let mut found = StoredUsers { rows: HashMap::with_capacity(rows.len()), old: HashSet::new() };
     for row in rows {
         let (user, stored) = row_from(&row)?;
@@ -117,7 +122,7 @@ fn insert(session: &mut Session, new: &[RowChange<'_>]) -> Result<(), Error> {
         }
     }
     let statement = format!(
-        "INSERT INTO wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)
+        "INSERT INTO {INSERT_TARGET}
          SELECT user_id, display_name, guard, company_id, company_name, company_guard,
                 statement_timestamp(), statement_timestamp()
          FROM {CHANGES}"
@@ -126,8 +131,7 @@ fn insert(session: &mut Session, new: &[RowChange<'_>]) -> Result<(), Error> {
 }
 
 fn copy(session: &mut Session, new: &[RowChange<'_>], now: &[u8]) -> Result<(), Error> {
-    let target = format!("wallet.user_display_replicas ({COLUMNS}, created_at, updated_at)");
-    let written = copy::copy(session, &target, new, |change, encoder| {
+    let written = copy::copy(session, INSERT_TARGET, new, |change, encoder| {
         let RowChange { user, row: Row { display_name, guard, company }, .. } = change;
         let [guard, company_guard] =
             [guard, &company.guard].map(|it| it.map(|it| it.0.to_be_bytes()));

@@ -25,7 +25,7 @@ pub fn read(
     let mut voids = Voids::default();
     for row in client.query_typed(&query, &parameters)? {
         voids.by_key.entry(row.try_get(3)?).or_default().push(Void {
-            is_in_this_log: log_from(&row)? == *log,
+            is_in_this_log: log_from(&row)?.is_same_as(log),
             partition: row.try_get(4)?,
             offsets: row.try_get(5)?..row.try_get(6)?,
         });
@@ -35,7 +35,7 @@ pub fn read(
             "SELECT {LOG_COLUMNS}, partition, backlog_end FROM wallet.identity_sync_positions"
         );
         for row in client.query_typed(&query, &[])? {
-            if log_from(&row)? == *log {
+            if log_from(&row)?.is_same_as(log) {
                 voids.backlog_ends.insert(row.try_get(3)?, row.try_get(4)?);
             }
         }

@@ -39,7 +39,7 @@ impl Cursor {
         let (position, has_gap) = match positions {
             Positions::Group(offsets) => (offsets.get(&scan.partition).copied(), false),
             Positions::Stored(stored) => match stored.get(&scan.partition) {
-                Some(stored) if stored.log == *scan.reader.log() => {
+                Some(stored) if stored.log.is_same_as(scan.reader.log()) => {
                     (Some(stored.next_offset), stored.furthest_offset < scan.offsets.start)
                 }
                 _ => (None, false),

@@ -146,6 +146,7 @@ impl Exporter {
     fn new_agent(&self) -> anyhow::Result<Agent> {
         let config = Agent::config_builder()
             .tls_config(self.settings.tls.for_http()?)
+            .proxy(self.settings.proxy.clone())
             .timeout_global(self.settings.timeout)
             .http_status_as_error(false)
             .max_redirects(0);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ureq::Proxy;
 use ureq::http::{HeaderMap, Uri};
 
 use super::TraceId;
@@ -11,6 +12,7 @@ pub struct TraceSettings {
     pub endpoint: Uri,
     pub headers: HeaderMap,
     pub tls: TlsFiles,
+    pub proxy: Option<Proxy>,
     pub gzip: bool,
     /// The timeout of one request, or `None` for no limit.
     pub timeout: Option<Duration>,

@@ -90,6 +90,33 @@ pub fn has_key(client: &mut Client) -> Result<bool, Error> {
     holds(client, HAS_KEY)
 }
 
+pub fn has_primary_key(client: &mut Client) -> Result<bool, Error> {
+    const HAS_PRIMARY_KEY: &str =
+        "SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = to_regclass($1) AND indisprimary)";
+    holds(client, HAS_PRIMARY_KEY)
+}
+
+/// The table, or a partition of it, if its updates are published and it has no replica identity.
+pub fn published_without_identity(client: &mut Client) -> Result<Option<String>, Error> {
+    // `relreplident` is d for the primary key, i for a chosen index, f for the row and n for nothing.
+    const FIND: &str = "
+        SELECT format('%s.%I', relnamespace::regnamespace, relname) FROM pg_class
+        WHERE relkind = 'r' AND relreplident <> 'f'
+          AND (oid = to_regclass($1)
+               OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = to_regclass($1)))
+          AND NOT EXISTS (
+              SELECT FROM pg_index
+              WHERE indrelid = pg_class.oid AND indimmediate
+                AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END)
+          AND EXISTS (
+              SELECT FROM pg_publication JOIN pg_publication_tables USING (pubname)
+              WHERE pubupdate AND schemaname = 'wallet'
+                AND tablename IN (relname, 'user_display_replicas'))
+        ORDER BY 1 LIMIT 1";
+    let row = client.query_typed_opt(FIND, &[(&TABLE, Type::TEXT)])?;
+    Ok(row.map(|row| row.try_get(0)).transpose()?)
+}
+
 /// Whether a trigger could fill in a column of a new row.
 pub fn has_insert_trigger(client: &mut Client) -> Result<bool, Error> {
     // The bits of `tgtype` are 1 FOR EACH ROW, 2 BEFORE and 4 INSERT.

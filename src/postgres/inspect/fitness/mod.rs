@@ -65,6 +65,8 @@ impl Database {
 impl Fitness {
     pub(in crate::postgres) fn read(client: &mut Client) -> Result<Fitness, Error> {
         let mut fitness = Fitness::default();
+        // The catalog functions would otherwise spell every column and type in quotes.
+        client.batch_execute("SET LOCAL quote_all_identifiers = off")?;
         let encoding: String = client.query_typed_one("SHOW server_encoding", &[])?.try_get(0)?;
         if encoding != "UTF8" {
             let text = format!(
@@ -138,14 +140,22 @@ impl Fitness {
     }
 
     /// Checks for a unique key on `user_id`. Writers count on an insert failing at once when its
-    /// user already has a row.
+    /// user already has a row. A primary key is the best one, since it is a replica identity too.
     fn check_key(&mut self, client: &mut Client) -> Result<(), Error> {
+        let has_primary_key = catalog::has_primary_key(client)?;
+        let add_primary_key = format!("ALTER TABLE {TABLE} ADD PRIMARY KEY (user_id)");
         if !catalog::has_key(client)? {
-            let cause = format!(
-                "{TABLE} needs a primary key on user_id, or a unique index, that is not deferrable"
-            );
-            let remedy = format!("CREATE UNIQUE INDEX CONCURRENTLY ON {TABLE} (user_id)");
+            let cause = format!("{TABLE} needs a primary key on user_id that is not deferrable");
+            let add_index = format!("CREATE UNIQUE INDEX CONCURRENTLY ON {TABLE} (user_id)");
+            let remedy = if has_primary_key { add_index } else { add_primary_key };
             self.add(FaultKind::Unusable, &cause, &remedy);
+        } else if let Some(table) = catalog::published_without_identity(client)? {
+            let cause = format!(
+                "{table} is in a publication but has no replica identity, so no row can be updated"
+            );
+            let set_identity = format!("ALTER TABLE {table} REPLICA IDENTITY FULL");
+            let remedy = if has_primary_key { set_identity } else { add_primary_key };
+            self.add(FaultKind::Limiting, &cause, &remedy);
         }
         Ok(())
     }

@@ -77,6 +77,10 @@ impl Policy {
         matches!(self.locked, Some((Stage::Position | Stage::Rows, _)))
     }
 
+    pub(super) fn has_met_conflict(&self) -> bool {
+        self.conflicts > 0
+    }
+
     pub(super) fn wants_long_wait(&self, now: Instant) -> bool {
         self.has_met_lock() && self.rests_until.is_none_or(|until| until <= now)
     }
