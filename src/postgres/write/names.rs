@@ -27,7 +27,7 @@ pub fn read(session: &mut Session, lookup: &NameLookup, rules: Rules) -> Result<
     let mut wanted = Vec::from_iter(lookup.joined.iter().map(|company| company.0));
     let mut known = read_remembered(session, &wanted)?;
     if rules.remembers() {
-        wanted.retain(|company| !known.contains_key(&CompanyId(*company)));
+        wanted.retain(|company| known[&CompanyId(*company)].remembered.is_none());
     }
     let movers = Vec::from_iter(lookup.movers.iter().map(|user| user.0));
     if !wanted.is_empty() {
@@ -39,11 +39,13 @@ pub fn read(session: &mut Session, lookup: &NameLookup, rules: Rules) -> Result<
     Ok(known)
 }
 
+/// Returns an entry for each of the companies.
 fn read_remembered(session: &mut Session, companies: &[Uuid]) -> Result<Names, Error> {
     const REMEMBERED: &str = "
         SELECT company_id, name::text, version FROM wallet.identity_sync_companies
         WHERE company_id = ANY ($1)";
-    let mut known = Names::with_capacity(companies.len());
+    let mut known =
+        Names::from_iter(companies.iter().map(|id| (CompanyId(*id), Default::default())));
     for row in session.query_cached(REMEMBERED, &[(&companies, Type::UUID_ARRAY)])? {
         let names = KnownNames { remembered: name_at(&row, 1)?, sibling: None };
         known.insert(CompanyId(row.try_get(0)?), names);
@@ -101,7 +103,7 @@ fn take_best_of_sample(
                      version DESC NULLS LAST, name COLLATE "C" DESC
             LIMIT 1
         ) sibling"#;
-    let remembered = column(companies, |id| known.get(&CompanyId(*id))?.remembered.as_ref());
+    let remembered = column(companies, |id| known[&CompanyId(*id)].remembered.as_ref());
     let rows = client.query_typed(
         BEST_OF_SAMPLE,
         &[

@@ -17,7 +17,7 @@ pub const COLUMNS: &str = "user_id, display_name::text, identity_user_version, \
                            company_id, company_name::text, identity_company_version";
 
 /// The table and the columns of a new row.
-const INSERT_TARGET: &str = "
+const INSERT_TARGET: &str = "\
     wallet.user_display_replicas (user_id, display_name, identity_user_version,
         company_id, company_name, identity_company_version, created_at, updated_at)";
 
