@@ -1,7 +1,8 @@
 //! An operator who does what `explain` and the runbook say, and to whom identity tells the truth.
 
-use super::history::Simulation;
-use super::{Key, Left, Mode, Step, System};
+use super::history::{Happened, Simulation};
+use super::identity::Luck;
+use super::{Edit, Key, Left, Mode, Step, System};
 
 /// A step may uncover the next, as when a note hid an absurd version.
 const MOST_ROUNDS: usize = 6;
@@ -40,6 +41,14 @@ impl<S: System> Simulation<'_, S> {
         self.check_rows_are_true("after a true dump");
 
         self.replay();
+        // A lost record that was below an absurd version got no note. If that row has been deleted by
+        // hand since, the replay rightly makes one.
+        for key in self.verify().notes.into_keys() {
+            let is_deleted = self.happened.contains(&Happened::Edited(key, Edit::Delete));
+            if is_deleted && self.subjects[&key].luck == Luck::Absurd {
+                self.close_note(key);
+            }
+        }
         self.run_tool("resync", None, |it| it.resync(Mode::FillBlanks));
         self.check_rows_are_true("after a replay and a resync");
     }
