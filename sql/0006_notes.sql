@@ -22,7 +22,25 @@ ALTER TABLE wallet.identity_sync_positions
     -- The highest that next_offset has been in this log. A replay meets the records below it again.
     ADD COLUMN furthest_offset    bigint,
     -- Whether the record at blocked_offset has failed by itself, so that `skip` may pass it.
-    ADD COLUMN is_record_at_fault boolean NOT NULL DEFAULT false;
+    ADD COLUMN is_record_at_fault boolean NOT NULL DEFAULT false,
+    -- Whose events the topic holds: user or company. It is null until a worker has resumed here.
+    ADD COLUMN source             text,
+    -- The stamp: the position has passed all that Kafka had acknowledged by fresh_as_of, and the topic
+    -- had at most partition_count partitions then.
+    ADD COLUMN fresh_as_of        timestamptz,
+    ADD COLUMN partition_count    integer,
+    -- Where there is no stamp yet, the lag counts from this time.
+    ADD COLUMN unknown_since      timestamptz NOT NULL DEFAULT now();
+
+UPDATE wallet.identity_sync_positions stored
+SET source = stamps.source,
+    fresh_as_of = CASE WHEN next_offset >= stamps.end_offsets[partition + 1]
+                       THEN stamps.fresh_as_of[partition + 1] END,
+    partition_count = cardinality(stamps.fresh_as_of),
+    unknown_since = coalesce(stamps.unknown_since, now())
+FROM wallet.identity_sync_stamps stamps
+WHERE (stored.topic, stored.topic_id, stored.cluster_id)
+    = (stamps.topic, stamps.topic_id, stamps.cluster_id);
 
 UPDATE wallet.identity_sync_positions
 SET furthest_offset = next_offset,
@@ -50,14 +68,14 @@ SELECT cluster_id, topic, superseded_topic_id, partition, overruled, overruled +
 FROM wallet.identity_sync_positions, unnest(superseded_offsets) AS overruled
 WHERE superseded_topic_id IS NOT NULL;
 
--- A position does not say which source it belongs to, so a key gets a void below each. Where there
+-- A position may not say which source it belongs to, so a key gets a void below each. Where there
 -- is no position yet, the void is of no topic, and so covers the first backlog of any.
 INSERT INTO wallet.identity_sync_voids
     (source, id, cluster_id, topic, topic_id, partition, from_offset, to_offset)
-SELECT source, id, coalesce(cluster_id, ''), coalesce(topic, ''),
+SELECT settled.source, id, coalesce(cluster_id, ''), coalesce(topic, ''),
        coalesce(topic_id, '00000000-0000-0000-0000-000000000000'), coalesce(partition, 0),
        0, coalesce(next_offset, 0)
-FROM wallet.identity_sync_settlements LEFT JOIN wallet.identity_sync_positions ON true;
+FROM wallet.identity_sync_settlements settled LEFT JOIN wallet.identity_sync_positions ON true;
 
 CREATE INDEX ix_identity_sync_voids_id ON wallet.identity_sync_voids (id);
 
@@ -126,8 +144,28 @@ SET versionless_at = greatest(old.versionless_at, excluded.versionless_at),
 CREATE INDEX ix_identity_sync_notes_open ON wallet.identity_sync_notes (id)
     WHERE coalesce(version, versionless_at) IS NOT NULL;
 
+-- A copy of the database has another oid, and so does not take the original's workers for its own.
+ALTER TABLE wallet.identity_sync_instances ADD COLUMN database_oid oid;
+
+-- The position that was written last says which topic is a source's current one, and how many
+-- partitions it has. A stamp does not count during a replay, or if the clock has been set back since.
+CREATE OR REPLACE VIEW wallet.identity_sync_freshness AS
+SELECT sources.source,
+       (SELECT CASE WHEN count(*) = latest.partition_count THEN min(stored.fresh_as_of) END
+        FROM wallet.identity_sync_positions stored
+        WHERE (stored.topic, stored.topic_id, stored.cluster_id)
+            = (latest.topic, latest.topic_id, latest.cluster_id)
+          AND stored.partition < latest.partition_count
+          AND stored.next_offset >= stored.furthest_offset AND stored.fresh_as_of <= clock_timestamp()
+       ) AS fresh_as_of
+FROM (VALUES ('user'), ('company')) AS sources (source)
+LEFT JOIN LATERAL (
+    SELECT topic, topic_id, cluster_id, partition_count FROM wallet.identity_sync_positions
+    WHERE source = sources.source ORDER BY updated_at DESC LIMIT 1
+) latest ON true;
+
 DROP TABLE wallet.identity_sync_partition_notes, wallet.identity_sync_settlements,
-           wallet.identity_sync_imports, wallet.identity_sync_dumps;
+           wallet.identity_sync_imports, wallet.identity_sync_dumps, wallet.identity_sync_stamps;
 
 -- A role that may read the positions may read the later tables, and one that may update the
 -- positions may write them. The grantee 0 is PUBLIC.
@@ -147,8 +185,6 @@ BEGIN
                      ('UPDATE', 'identity_sync_skips', 'INSERT'),
                      ('SELECT', 'identity_sync_lease', 'SELECT'),
                      ('UPDATE', 'identity_sync_lease', 'UPDATE'),
-                     ('SELECT', 'identity_sync_stamps', 'SELECT'),
-                     ('UPDATE', 'identity_sync_stamps', 'UPDATE'),
                      ('SELECT', 'identity_sync_instances', 'SELECT'),
                      ('UPDATE', 'identity_sync_instances', 'INSERT, UPDATE, DELETE'),
                      ('SELECT', 'identity_sync_freshness', 'SELECT')

@@ -5,22 +5,14 @@
 
 mod cli;
 mod config;
-mod dead_letter;
 mod decode;
-#[cfg(test)]
-mod fuzzing;
-mod instance;
 mod kafka;
-mod net;
 mod postgres;
 mod record;
 mod repair;
 mod replica;
-mod setting_file;
+mod sys;
 mod telemetry;
-mod threads;
-mod tls;
-mod watchdog;
 mod worker;
 
 pub use cli::main;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use uuid::Uuid;
 
 /// The largest value that is read. A larger one is invalid.
@@ -53,7 +53,7 @@ pub struct TopicPartition {
 }
 
 /// One topic of one cluster. An offset means something only within its log.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Log {
     pub cluster_id: String,
     pub topic: String,
@@ -74,22 +74,6 @@ pub struct Place {
 pub struct EpochOffset {
     pub epoch: i32,
     pub offset: i64,
-}
-
-/// Where a topic's partitions ended when their leaders were asked.
-pub struct TopicEnds {
-    pub cluster_id: String,
-    pub topic_id: Uuid,
-    /// Each partition's end, or `None` where its leader could not say.
-    pub partitions: Vec<Option<PartitionEnd>>,
-}
-
-/// A high watermark. A position has reached it only if it was read in `min_epoch` or later, since
-/// an election may have put other records at the offsets of an earlier one.
-#[derive(Clone, Copy)]
-pub struct PartitionEnd {
-    pub offset: i64,
-    pub min_epoch: i32,
 }
 
 /// A partition of one of identity's two topics.

@@ -1,7 +1,7 @@
 //! Puts the next steps and a repair's result into words, the same for every tool.
 
 use super::output::count;
-use crate::instance::Disagreement;
+use crate::postgres::instance::Disagreement;
 use crate::record::Source;
 use crate::repair::judge::{Advice, Blanks, Step};
 use crate::repair::rewrite::Repaired;

@@ -11,6 +11,7 @@ use super::output;
 use super::record_file::{Numbered, RecordFile};
 use crate::config::{ApplySettings, DatabaseSettings};
 use crate::decode::{Decoded, INVALID_PAYLOAD, Verdict};
+use crate::postgres::schema;
 use crate::record::Source;
 use crate::repair::counts::Counts;
 use crate::repair::write::{self, Outcomes};
@@ -53,7 +54,7 @@ enum LineContent {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let database = args.database.database(1)?;
     let mut records = args.file.open()?.peekable();
-    database.check_schema()?;
+    schema::check(&database)?;
 
     let mut totals = Totals::default();
     while records.peek().is_some_and(Result::is_ok) {

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::advice::PROGRAM;
 use super::output::{Format, count};
 use crate::config::DatabaseSettings;
+use crate::postgres::schema;
 use crate::repair::notes::{self, Dismissal, OpenNote};
 
 #[derive(clap::Args)]
@@ -49,7 +50,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         true => args.database.read_only_database(1)?,
         false => args.database.database(1)?,
     };
-    database.check_schema()?;
+    schema::check(&database)?;
     if args.before > Some(notes::now(&database)?) {
         return Err(super::bad_usage("--before is in the future, by the database's clock"));
     }

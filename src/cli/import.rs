@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::advice::{self, FillBlanks, PROGRAM};
 use super::output::{self, Format};
 use crate::config::{ApplySettings, DatabaseSettings};
+use crate::postgres::schema;
 use crate::record::Source;
 use crate::repair::comparison::Comparison;
 use crate::repair::dump::Dump;
@@ -87,7 +88,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     };
     // Both headers and the schema are checked first, so that a mistake shows before the long read.
     let (users, companies) = (args.open(Source::User)?, args.open(Source::Company)?);
-    database.check_schema()?;
+    schema::check(&database)?;
     let read = |source, dump| {
         let file = args.file_name(source);
         let report = |line, remark| output::warn(&format!("{file}: line {line}: {remark}"));

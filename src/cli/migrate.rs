@@ -5,17 +5,16 @@ use std::process::ExitCode;
 
 use super::output;
 use crate::config::DatabaseSettings;
-use crate::postgres::MigrationProgress;
+use crate::postgres::schema::{self, MigrationProgress, fitness};
 
 pub fn run(settings: &DatabaseSettings) -> anyhow::Result<ExitCode> {
-    // The second connection is opened only to see what the first is waiting for.
     let database = settings.database(2)?;
-    database.migrate(&mut |progress| match progress {
+    schema::migrate(&database, &mut |progress| match progress {
         // A closed pipe must not leave the schema half upgraded.
         MigrationProgress::Done(what) => _ = writeln!(io::stdout(), "{what}."),
         MigrationProgress::Notice(text) => output::warn(&format!("notice: {text}")),
     })?;
-    let fitness = database.fitness()?;
+    let fitness = fitness::read(&database)?;
     for warning in &fitness.warnings {
         output::warn(&format!("warning: {warning}"));
     }

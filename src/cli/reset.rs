@@ -7,6 +7,8 @@ use uuid::Uuid;
 use super::advice;
 use super::output::Format;
 use crate::config::{DatabaseSettings, KafkaSettings, TopicSettings, row_settings};
+use crate::postgres::overview;
+use crate::postgres::schema;
 use crate::record::Source;
 use crate::repair::reset::{self, LogEnds, Reset};
 use crate::replica::{Key, Version};
@@ -43,9 +45,10 @@ struct Report {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     args.topics.check()?;
     let (database, cluster) = (args.database.database(1)?, args.kafka.cluster()?);
-    database.check_schema()?;
+    schema::check(&database)?;
     // Voids in a topic that the workers do not read would stop nothing.
-    let differing = database.disagreements(&row_settings(None, Some(&args.topics), None))?;
+    let differing =
+        overview::disagreements(&database, &row_settings(None, Some(&args.topics), None))?;
     if let Some(warning) = advice::warnings(&differing).first() {
         anyhow::bail!("nothing was reset: {warning}");
     }

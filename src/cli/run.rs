@@ -10,10 +10,10 @@ use signal_hook::iterator::Signals;
 use slog::{Logger, info, warn};
 
 use crate::config::{Settings, otel};
+use crate::sys::threads::{self, Signal};
+use crate::sys::watchdog::Watchdog;
 use crate::telemetry::http::{self, Routes};
 use crate::telemetry::{Metrics, Reporter, Tracer, log, systemd};
-use crate::threads::{self, Signal};
-use crate::watchdog::Watchdog;
 use crate::worker::{self, Budget, Worker, WorkerState};
 
 /// How long the worker may take to stop. The last spans and log lines get a second each after that,
@@ -22,7 +22,7 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(6);
 
 pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<()> {
     settings.topics.check()?;
-    // The pool has a connection for each writer, and one more for positions and pruning.
+    // The pool has a connection for each writer, and one more for positions and housekeeping.
     let database = settings.database.database(settings.run.writers + 1)?;
     let cluster = settings.kafka.cluster()?;
     let otel = otel::from_environment();

@@ -10,6 +10,9 @@ use super::output::{self, Format};
 use crate::config::{DatabaseSettings, KafkaSettings, MetadataSettings, TopicSettings};
 use crate::decode::{self, Decoded, Verdict};
 use crate::kafka::{FetcherSetting, Scan};
+use crate::postgres::positions;
+use crate::postgres::schema;
+use crate::postgres::stuck;
 use crate::postgres::{Blockage, Error, Position, SkippedRecord};
 use crate::record::{Origin, Place, TopicPartition};
 use crate::repair::skip;
@@ -60,7 +63,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         return Err(super::bad_usage(rule));
     };
     let (database, cluster) = (args.database.database(1)?, args.kafka.cluster()?);
-    database.check_schema()?;
+    schema::check(&database)?;
     let (partition, offset) =
         (TopicPartition { topic: args.topic.clone(), index: args.partition }, args.offset);
     if !cluster.topic(&args.topic)?.partitions().contains(&partition) {
@@ -68,7 +71,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
 
     let mut scan = Scan::open(&cluster, partition.clone(), FetcherSetting::Wire)?;
-    let position = database.position(scan.reader.log(), args.partition)?;
+    let position = positions::read(&database, scan.reader.log(), args.partition)?;
     let position = position
         .with_context(|| format!("no worker has begun {partition}, so there is nothing to skip"))?;
     let record = scan.record_at(offset)?;
@@ -79,7 +82,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let event = Event { message_id, snapshot, place: Place { partition: args.partition, offset } };
 
     let already_skipped =
-        database.is_skipped(&SkippedRecord { log: &position.log, event: &event })?;
+        stuck::is_skipped(&database, &SkippedRecord { log: &position.log, event: &event })?;
     let reason = match &position.blockage {
         _ if already_skipped => None,
         Some(Blockage { cause, is_record: true }) if position.next_offset == offset => {

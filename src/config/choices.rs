@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
-use crate::dead_letter::OriginalSetting;
+use crate::decode::dead_letter::OriginalSetting;
 use crate::kafka::FetcherSetting;
 use crate::replica::CompanyNames;
 

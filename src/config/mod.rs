@@ -25,9 +25,9 @@ pub use row_settings::row_settings;
 pub use usage::{BadSettings, explain, unknown_variables};
 
 use self::tidy::Tidy;
-use crate::dead_letter::OriginalSetting;
-use crate::instance::Instance;
+use crate::decode::dead_letter::OriginalSetting;
 use crate::kafka::FetcherSetting;
+use crate::postgres::instance::Instance;
 
 /// All that `run` takes.
 #[derive(Args)]

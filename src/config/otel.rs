@@ -11,9 +11,9 @@ use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 use super::proxy;
 use super::tidy::tidy;
+use crate::sys::tls::{TlsFile, TlsFiles};
 use crate::telemetry::TraceSettings;
 use crate::telemetry::trace::{Attribute, Sampler};
-use crate::tls::{TlsFile, TlsFiles};
 
 const PAIRS: &str = "KEY=VALUE pairs, percent-encoded and separated by commas";
 const MILLISECONDS: &str = "whole milliseconds, without a unit";

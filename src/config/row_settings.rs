@@ -4,7 +4,7 @@ use clap::ValueEnum;
 
 use super::records::non_blank;
 use super::{ApplySettings, MetadataSettings, TopicSettings};
-use crate::instance::RowSettings;
+use crate::postgres::instance::RowSettings;
 use crate::record::Source;
 
 /// Collects the settings to compare, none of which is a secret. A tool passes `None` for a group of

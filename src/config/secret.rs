@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use crate::setting_file;
+use crate::sys::setting_file;
 
 pub enum Secret {
     Value(String),

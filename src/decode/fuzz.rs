@@ -1,9 +1,9 @@
 //! Whatever the bytes, decoding gives a verdict, and a snapshot that PostgreSQL can store.
 
 use super::{MetadataNames, Verdict, decode};
-use crate::fuzzing;
 use crate::record::{Header, Record, Source, Value};
 use crate::replica::Snapshot;
+use crate::sys::fuzzing;
 
 /// The payload of each of the contract's cases.
 fn samples() -> Vec<Vec<u8>> {

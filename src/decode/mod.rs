@@ -1,10 +1,11 @@
 //! From a record's bytes to an event, or to the reason there is none. Pure: no I/O, no clock.
 //!
-//! Invariant: nothing but the snapshot's own fields and the metadata leaves this module, and an
+//! Invariant: decoding gives nothing but the snapshot's own fields and the metadata, and an
 //! [`Invalid`] cannot hold any part of a value.
 
 mod body;
 mod correlation;
+pub mod dead_letter;
 mod event_type;
 mod fields;
 mod json;

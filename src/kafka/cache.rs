@@ -49,13 +49,13 @@ impl MetadataCache {
         brokers
     }
 
-    pub fn note_failure(&mut self, broker: &Address, now: Instant) {
+    pub fn record_failure(&mut self, broker: &Address, now: Instant) {
         self.failed_at.retain(|it, _| self.learned.contains(it) || self.configured.contains(it));
         self.failed_at.insert(broker.clone(), now);
     }
 
     /// Keeps the highest epoch, since a broker that is cut off from the controller reports old ones.
-    pub fn note_epoch(&mut self, partition: TopicPartition, seen: SeenEpoch) {
+    pub fn record_epoch(&mut self, partition: TopicPartition, seen: SeenEpoch) {
         let known = self.epochs.entry(partition).or_insert(seen);
         if seen.topic_id != known.topic_id
             || seen.epoch >= known.epoch
@@ -80,7 +80,7 @@ mod tests {
         let broker = |port| Address { host: "kafka".to_owned(), port };
         let mut cache = MetadataCache::new(vec![broker(1), broker(2)]);
         cache.learned = vec![broker(2), broker(3)];
-        cache.note_failure(&broker(2), Instant::now());
+        cache.record_failure(&broker(2), Instant::now());
         assert_eq!(cache.brokers_to_try(), [broker(3), broker(1), broker(2)]);
     }
 
@@ -90,7 +90,7 @@ mod tests {
         let (mut cache, start) = (MetadataCache::new(Vec::new()), Instant::now());
         let mut is_epoch_4_outdated_after = |epoch, seconds| {
             let at = start + Duration::from_secs(seconds);
-            cache.note_epoch(partition.clone(), SeenEpoch { topic_id: Uuid::nil(), epoch, at });
+            cache.record_epoch(partition.clone(), SeenEpoch { topic_id: Uuid::nil(), epoch, at });
             cache.is_outdated(&partition, Uuid::nil(), 4)
         };
         assert!(!is_epoch_4_outdated_after(4, 0));

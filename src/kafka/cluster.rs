@@ -9,7 +9,7 @@ use kafka_protocol::messages::MetadataRequest;
 use super::cache::MetadataCache;
 use super::connection::Connection;
 use super::{Address, Error, Security};
-use crate::threads::lock;
+use crate::sys::threads::lock;
 
 /// The pause between the tries of [`Cluster::following`].
 const RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -70,7 +70,7 @@ impl Cluster {
                 .and_then(|mut connection| Ok((question(&mut connection)?, connection)));
             match answer {
                 Err(Error::Unreachable { cause, .. } | Error::Exchange { cause, .. }) => {
-                    self.cache().note_failure(&broker, Instant::now());
+                    self.cache().record_failure(&broker, Instant::now());
                     causes.push(format!("{broker}: {cause}"));
                 }
                 answer => return answer,
@@ -86,7 +86,7 @@ impl Cluster {
 
     pub(super) fn connect(&self, broker: &Address) -> Result<Connection, Error> {
         Connection::open(broker, &self.security, self.timeout)
-            .inspect_err(|_| self.cache().note_failure(broker, Instant::now()))
+            .inspect_err(|_| self.cache().record_failure(broker, Instant::now()))
     }
 
     pub(super) fn cache(&self) -> MutexGuard<'_, MetadataCache> {

@@ -13,7 +13,7 @@ use openssl::x509::X509VerifyResult;
 
 use super::versions::{Api, Versions};
 use super::{Address, Error, Security, buffer, sasl};
-use crate::net;
+use crate::sys::net;
 
 pub const CLIENT_ID: &str = env!("CARGO_PKG_NAME");
 
@@ -31,6 +31,7 @@ impl<T: Read + Write + Send> Stream for T {}
 pub struct Connection {
     pub broker: Address,
     pub versions: Versions,
+    pub client_id: StrBytes,
     security: Security,
     timeout: Duration,
     stream: Box<dyn Stream>,
@@ -99,6 +100,7 @@ impl Connection {
         let mut connection = Connection {
             broker: broker.clone(),
             versions: Versions::default(),
+            client_id: CLIENT_ID.into(),
             security: security.clone(),
             timeout,
             stream,
@@ -138,7 +140,7 @@ impl Connection {
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.correlation_id)
-            .with_client_id(Some(StrBytes::from_static_str(CLIENT_ID)))
+            .with_client_id(Some(self.client_id.clone()))
             .encode(&mut frame, R::header_version(version))?;
         request.encode(&mut frame, version)?;
         let length = i32::try_from(frame.len() - 4)?;

@@ -42,8 +42,8 @@ pub enum Error {
     #[error("the `kafka` fetcher cannot work: {0}; set WALLET_SYNC_KAFKA_FETCHER to auto or wire")]
     Pinned(FallbackReason),
     #[error(
-        "group {group} has members of another program ({}), and no position is stored yet; \
-         stop them first, as the cut-over in docs/tools.md says, or change WALLET_SYNC_GROUP",
+        "group {group} has members of another program, or workers that write to another database \
+         ({}); stop them first, as the cut-over in docs/tools.md says, or change WALLET_SYNC_GROUP",
         members.join(", ")
     )]
     ForeignMembers { group: String, members: Vec<String> },

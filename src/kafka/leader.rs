@@ -1,4 +1,4 @@
-//! A connection to one partition's leader, and the questions it answers besides fetches.
+//! A connection to one partition's leader.
 //!
 //! Every request carries the leader's epoch (KIP-320). Without it a broker that has become a
 //! follower would go on answering, from a log that may lag.
@@ -8,10 +8,9 @@ use uuid::Uuid;
 
 use super::connection::Connection;
 use super::error::AclResource;
-use super::offsets::{Bound, LedPartition};
 use super::versions::NO_EPOCH;
 use super::{Cluster, Error};
-use crate::record::{EpochOffset, Log, TopicPartition};
+use crate::record::{Log, TopicPartition};
 
 /// The last Fetch version that followers refuse (KIP-392).
 const FETCH_FROM_LEADER_ONLY: i16 = 10;
@@ -45,29 +44,5 @@ impl Leader {
     pub fn log(&self) -> Log {
         let (cluster_id, topic) = (self.cluster_id.clone(), self.partition.topic.clone());
         Log { cluster_id, topic, topic_id: self.topic_id }
-    }
-
-    pub fn offset_at(&mut self, bound: Bound) -> Result<i64, Error> {
-        let asked = [self.asked()];
-        let answers = self.connection.offsets_at(&self.partition.topic, bound, &asked)?;
-        let answer = self.resource.only(answers)?;
-        self.resource.check(answer.error_code)?;
-        Ok(answer.value)
-    }
-
-    /// The latest epoch up to `epoch` in the leader's log, and where it ends. `None` if the broker
-    /// is too old to say.
-    pub fn end_of_epoch(&mut self, epoch: i32) -> Result<Option<EpochOffset>, Error> {
-        let asked = [(self.asked(), epoch)];
-        let answer = match self.connection.ends_of_epochs(&self.partition.topic, &asked) {
-            Err(Error::Unsupported { .. }) => return Ok(None),
-            answers => self.resource.only(answers?)?,
-        };
-        self.resource.check(answer.error_code)?;
-        Ok(Some(answer.value))
-    }
-
-    fn asked(&self) -> LedPartition {
-        LedPartition { index: self.partition.index, leader_epoch: self.epoch }
     }
 }

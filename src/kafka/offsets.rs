@@ -1,4 +1,4 @@
-//! Asks a broker where the logs of the partitions that it leads begin and end, many at a time.
+//! Asks a leader where its partition's log and its epochs begin and end.
 
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, OffsetForLeaderEpochRequest};
 
 use super::Error;
-use super::connection::Connection;
+use super::leader::Leader;
 use super::versions::topic_name;
 use crate::record::EpochOffset;
 
@@ -33,79 +33,49 @@ pub enum Bound {
     HighWatermark,
 }
 
-/// A partition, and the epoch in which the broker is thought to lead it.
-#[derive(Clone, Copy)]
-pub struct LedPartition {
-    pub index: i32,
-    pub leader_epoch: i32,
-}
-
-/// What the broker says of one partition. The value means nothing unless `error_code` is zero.
-pub struct PartitionAnswer<T> {
-    pub index: i32,
-    pub error_code: i16,
-    pub value: T,
-}
-
-impl Connection {
-    pub fn offsets_at(
-        &mut self,
-        topic: &str,
-        bound: Bound,
-        partitions: &[LedPartition],
-    ) -> Result<Vec<PartitionAnswer<i64>>, Error> {
+impl Leader {
+    pub fn offset_at(&mut self, bound: Bound) -> Result<i64, Error> {
         let (timestamp, isolation_level) = match bound {
             Bound::Start => (EARLIEST, READ_UNCOMMITTED),
             Bound::LastStable => (LATEST, READ_COMMITTED),
             Bound::HighWatermark => (LATEST, READ_UNCOMMITTED),
         };
-        let partitions = partitions.iter().map(|partition| {
-            ListOffsetsPartition::default()
-                .with_partition_index(partition.index)
-                .with_current_leader_epoch(partition.leader_epoch)
-                .with_timestamp(timestamp)
-        });
+        let partition = ListOffsetsPartition::default()
+            .with_partition_index(self.partition.index)
+            .with_current_leader_epoch(self.epoch)
+            .with_timestamp(timestamp);
         let topic = ListOffsetsTopic::default()
-            .with_name(topic_name(topic))
-            .with_partitions(partitions.collect());
+            .with_name(topic_name(&self.partition.topic))
+            .with_partitions(vec![partition]);
         let request = ListOffsetsRequest::default()
             .with_replica_id(CONSUMER)
             .with_isolation_level(isolation_level)
             .with_topics(vec![topic]);
-        let answers = self.call(&request)?.topics.into_iter().flat_map(|it| it.partitions);
-        Ok(Vec::from_iter(answers.map(|it| PartitionAnswer {
-            index: it.partition_index,
-            error_code: it.error_code,
-            value: it.offset,
-        })))
+        let topics = self.connection.call(&request)?.topics;
+        let answer = self.resource.only(topics.into_iter().flat_map(|topic| topic.partitions))?;
+        self.resource.check(answer.error_code)?;
+        Ok(answer.offset)
     }
 
-    /// For each partition, the latest epoch up to the given one in its log, and where that ends.
-    pub fn ends_of_epochs(
-        &mut self,
-        topic: &str,
-        epochs: &[(LedPartition, i32)],
-    ) -> Result<Vec<PartitionAnswer<EpochOffset>>, Error> {
-        if epochs.is_empty() {
-            return Ok(Vec::new());
-        }
-        let partitions = epochs.iter().map(|(partition, epoch)| {
-            OffsetForLeaderPartition::default()
-                .with_partition(partition.index)
-                .with_current_leader_epoch(partition.leader_epoch)
-                .with_leader_epoch(*epoch)
-        });
+    /// The latest epoch up to `epoch` in the leader's log, and where it ends. `None` if the broker
+    /// is too old to say.
+    pub fn end_of_epoch(&mut self, epoch: i32) -> Result<Option<EpochOffset>, Error> {
+        let partition = OffsetForLeaderPartition::default()
+            .with_partition(self.partition.index)
+            .with_current_leader_epoch(self.epoch)
+            .with_leader_epoch(epoch);
         let topic = OffsetForLeaderTopic::default()
-            .with_topic(topic_name(topic))
-            .with_partitions(partitions.collect());
+            .with_topic(topic_name(&self.partition.topic))
+            .with_partitions(vec![partition]);
         let request = OffsetForLeaderEpochRequest::default()
             .with_replica_id(CONSUMER)
             .with_topics(vec![topic]);
-        let answers = self.call(&request)?.topics.into_iter().flat_map(|it| it.partitions);
-        Ok(Vec::from_iter(answers.map(|it| PartitionAnswer {
-            index: it.partition,
-            error_code: it.error_code,
-            value: EpochOffset { epoch: it.leader_epoch, offset: it.end_offset },
-        })))
+        let topics = match self.connection.call(&request) {
+            Err(Error::Unsupported { .. }) => return Ok(None),
+            reply => reply?.topics,
+        };
+        let answer = self.resource.only(topics.into_iter().flat_map(|topic| topic.partitions))?;
+        self.resource.check(answer.error_code)?;
+        Ok(Some(EpochOffset { epoch: answer.leader_epoch, offset: answer.end_offset }))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use openssl::ssl::SslConnector;
 
 use super::Credentials;
-use crate::tls::{ConnectorCache, TlsFiles};
+use crate::sys::tls::{ConnectorCache, TlsFiles};
 
 #[derive(Clone)]
 pub struct Security {

@@ -99,7 +99,7 @@ impl Cluster {
             let epoch =
                 if version >= WITH_RELIABLE_EPOCHS { partition.leader_epoch } else { NO_EPOCH };
             let seen = SeenEpoch { topic_id: topic.topic_id, epoch, at: Instant::now() };
-            cache.note_epoch(TopicPartition { topic: name.to_owned(), index }, seen);
+            cache.record_epoch(TopicPartition { topic: name.to_owned(), index }, seen);
             let broker = brokers.get(&partition.leader_id).cloned();
             leaders.insert(index, broker.map(|broker| Leadership { broker, epoch }));
         }

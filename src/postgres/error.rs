@@ -17,6 +17,8 @@ pub enum Error {
     Connect(String),
     #[error("PostgreSQL was silent for {0} s, so the connection was cut")]
     Silent(u64),
+    #[error("PostgreSQL was silent for {0} s after a COMMIT, so the connection was cut")]
+    SilentCommit(u64),
     #[error(
         "all {0} of this process's connections to PostgreSQL stayed in use; look for locks or load"
     )]
@@ -57,18 +59,15 @@ pub enum Error {
     #[error("PostgreSQL: {0}; fix the trigger, or grant the role what it uses")]
     BrokenTrigger(String),
     #[error("PostgreSQL rejects the row: {0}")]
-    Rejected(Rejection),
+    Rejected(String),
     #[error(
         "{0}; other rows fail too, so no record is at fault: `check` lists what the table has added"
     )]
     EveryRow(Box<Error>),
-    /// Another writer got to the same row, message id or note first. Reading again settles it.
-    #[error("another writer changed the same rows")]
-    Conflict,
-    /// A write changed fewer rows than it should. That counts as a conflict unless it keeps
-    /// happening.
-    #[error("a trigger or policy on wallet.user_display_replicas dropped the write")]
-    Unwritten,
+    /// A key exists already, or a row was not written. As a rule another writer came first, and
+    /// reading again settles it.
+    #[error("{0}")]
+    Conflict(String),
     /// The stored position is not where the batch starts, and nothing was written.
     #[error("the stored position has moved")]
     PositionMoved,
@@ -76,17 +75,23 @@ pub enum Error {
     Other(String),
 }
 
-/// Why the table will not take one event's row. It never holds a name.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Rejection(pub String);
-
 impl Error {
+    /// The error for a write that changed fewer rows than it should.
+    pub fn unwritten() -> Error {
+        let cause = "a trigger or policy on wallet.user_display_replicas dropped the write";
+        Error::Conflict(cause.to_owned())
+    }
+
+    /// Whether a further request is likely to wait for a timeout, or to fail as this one has.
+    pub fn is_unreachable(&self) -> bool {
+        use Error::*;
+        matches!(self, Connect(_) | Busy(_) | Silent(_) | SilentCommit(_))
+    }
+
     /// After any other error the connection is dropped, since the primary may be elsewhere by now.
     pub(super) fn leaves_connection_usable(&self) -> bool {
         use Error::*;
-        matches!(self, Conflict | Unwritten | PositionMoved)
-            || matches!(self, LockTimeout(_) | Cancelled(_) | Rejected(_))
+        matches!(self, Conflict(_) | PositionMoved | LockTimeout(_) | Cancelled(_) | Rejected(_))
     }
 }
 
@@ -101,28 +106,13 @@ impl From<postgres::Error> for Error {
             SqlState::QUERY_CANCELED => Error::Cancelled(text),
             _ if reported.code().code() == TRANSACTION_TIMEOUT => Error::Timeout(text),
             SqlState::DISK_FULL => Error::DiskFull(text),
-            SqlState::UNIQUE_VIOLATION if is_on_our_key(reported) => Error::Conflict,
+            SqlState::UNIQUE_VIOLATION if !is_in_function(reported) => Error::Conflict(text),
             _ if is_broken_trigger(reported) => Error::BrokenTrigger(text),
-            _ if is_rejection(reported) => Error::Rejected(Rejection(text)),
+            _ if is_rejection(reported) => Error::Rejected(text),
             SqlState::UNDEFINED_TABLE | SqlState::INVALID_SCHEMA_NAME => Error::Schema(text),
             SqlState::INSUFFICIENT_PRIVILEGE => Error::Denied(text),
             _ => Error::Other(text),
         }
-    }
-}
-
-/// Whether a unique violation is on one of our own keys. One on an index that the wallet added must
-/// be reported, not retried.
-fn is_on_our_key(error: &DbError) -> bool {
-    match error.table() {
-        _ if is_in_function(error) => false,
-        Some("identity_sync_inbox" | "identity_sync_notes") => true,
-        Some("user_display_replicas") => {
-            // The detail has the form `Key (columns)=(values)`, and the columns may be quoted.
-            let key = error.detail().and_then(|detail| detail.split_once(")=("));
-            key.is_some_and(|(columns, _)| columns.contains("user_id"))
-        }
-        _ => false,
     }
 }
 

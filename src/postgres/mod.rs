@@ -5,17 +5,17 @@
 
 mod connect;
 mod error;
-mod inspect;
-mod migrate;
+pub mod instance;
+pub mod overview;
+pub mod schema;
 mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use connect::*;
-pub use error::*;
-pub use inspect::*;
-pub use migrate::MigrationProgress;
+pub use error::Error;
+pub use overview::Overview;
 pub use write::*;
 
 /// Clones share their connections, and what the writers have learned.

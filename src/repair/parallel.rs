@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::thread;
 
-use crate::threads::lock;
+use crate::sys::threads::lock;
 
 pub const THREADS: u32 = 4;
 

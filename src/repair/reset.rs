@@ -73,7 +73,7 @@ pub fn run(
         let rows = lower(client, key, version)?;
         // A trigger or a policy can pass over a row without an error.
         if stored_versions(client, id)?[source as usize] >= Some(version) {
-            return Err(Error::Unwritten);
+            return Err(Error::unwritten());
         }
         note_and_void(client, key, version, &ends[source as usize])?;
         Ok(Ok(Reset { key, from, rows }))

@@ -13,9 +13,10 @@ use super::table;
 use super::topics::ScannedRecord;
 use crate::config::ToolSettings;
 use crate::decode::{Ignored, Invalid, Verdict};
+use crate::postgres::schema;
 use crate::record::{Place, Source};
 use crate::replica::{CompanyId, Key, MessageId, Outcome, Snapshot, Version};
-use crate::threads::lock;
+use crate::sys::threads::lock;
 
 pub struct Story {
     pub comparison: Comparison,
@@ -66,7 +67,7 @@ impl Story {
         let (database, cluster) =
             (settings.database.read_only_database(1)?, settings.kafka.cluster()?);
         if !table::is_unadopted(&database)? {
-            database.check_schema()?;
+            schema::check(&database)?;
         }
         let row = table::snapshots(&database, Source::User, &[id])?.remove(&id);
         let company = row.and_then(|row| row.employer()).unwrap_or(CompanyId(id));

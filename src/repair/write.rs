@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::thread;
+use std::time::Instant;
 
 use postgres::Client;
 use postgres::types::Type;
@@ -12,7 +13,9 @@ use uuid::Uuid;
 
 use super::judge::{Blanks, Obstacle, protect_erasure};
 use crate::postgres::notes::{self, COLUMNS};
-use crate::postgres::{Attempt, Database, Error, Rejection, Session, Setback, WriteBatch, voids};
+use crate::postgres::{
+    Attempt, Database, Error, Next, Session, WriteBatch, apply, diagnosis, plan_attempt, voids,
+};
 use crate::record::{Log, Source};
 use crate::replica::notes::KeyState;
 use crate::replica::voids::Standing;
@@ -26,7 +29,7 @@ pub enum Refusal {
     #[error("left as it is: {0}")]
     Held(Obstacle),
     #[error("rejected: {0}")]
-    Rejected(Rejection),
+    Rejected(String),
 }
 
 /// What a repair must respect, beyond the version guard.
@@ -61,20 +64,29 @@ pub fn apply_each(
 ) -> Result<Outcomes, Error> {
     let (mut policy, mut outcomes) = (database.policy(events.len()), Vec::new());
     while outcomes.len() < events.len() {
-        let rest = &events[outcomes.len()..];
-        let run = |attempt: Attempt| {
+        let (rest, started) = (&events[outcomes.len()..], Instant::now());
+        let write = |attempt: Attempt| {
             let events = Vec::from_iter(&rest[..attempt.events]);
             database.transact(attempt, &events, |session| {
-                apply(database, session, attempt, &events, rules, safeguards)
+                apply_part(database, session, attempt, &events, rules, safeguards)
             })
         };
-        match database.write_part(&mut policy, rest, run, |_, _| {}) {
-            Ok(written) => outcomes.extend(written),
-            Err(Setback::Pause(time)) => thread::sleep(time),
-            Err(Setback::Record { cause: Error::Rejected(Rejection(text)), caveat }) => {
-                outcomes.push(Err(Refusal::Rejected(Rejection(text + caveat))));
+        match plan_attempt(database, &policy, rest, policy.wants_long_wait(started)).and_then(write)
+        {
+            Ok(written) => {
+                policy.succeeded(started.elapsed());
+                outcomes.extend(written);
             }
-            Err(Setback::Record { cause, .. } | Setback::Failed(cause)) => return Err(cause),
+            Err(failed) => match policy.failed(failed, Instant::now()) {
+                Next::Retry | Next::Split(_) => {}
+                Next::Pause(time) => thread::sleep(time),
+                Next::Suspect(cause) => {
+                    let caveat = diagnosis::blame_record(database, &cause)?;
+                    let Error::Rejected(text) = cause else { return Err(cause) };
+                    outcomes.push(Err(Refusal::Rejected(text + caveat)));
+                }
+                Next::Fail(cause) => return Err(diagnosis::look_behind(database, cause)),
+            },
         }
     }
     Ok(outcomes)
@@ -91,7 +103,7 @@ pub fn foresee(
     database.unlocked(|client| safeguards.screen(client, &Vec::from_iter(events), rules, ""))
 }
 
-fn apply(
+fn apply_part(
     database: &Database,
     session: &mut Session,
     attempt: Attempt,
@@ -108,7 +120,7 @@ fn apply(
     let (events, passed): (Vec<&Event>, Vec<_>) =
         passed.filter(|(_, outcome)| matches!(outcome, Ok(Outcome::Upserted))).unzip();
     let batch = WriteBatch { events, rules, steps: Vec::new() };
-    let applied = database.apply_in(session, &batch, attempt)?;
+    let applied = apply::within(database, session, &batch, attempt)?;
     for (outcome, effect) in passed.into_iter().zip(applied.effects) {
         *outcome = Ok(effect.outcome);
     }

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::{Metrics, WorkerStatus};
-use crate::threads;
-use crate::watchdog::Watchdog;
+use crate::sys::threads;
+use crate::sys::watchdog::Watchdog;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 8 << 10;

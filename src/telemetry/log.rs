@@ -9,7 +9,7 @@ use prometheus::IntCounter;
 use slog::{Drain, Level, Logger, Never, OwnedKVList, Record, crit, o};
 
 use super::systemd::Journal;
-use crate::threads::{self, Latch};
+use crate::sys::threads::{self, Latch};
 
 const QUEUE_LINES: usize = 10_000;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);

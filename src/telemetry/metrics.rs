@@ -16,6 +16,8 @@ use crate::record::Source;
 const DURATION_BUCKETS_MS: [f64; 13] =
     [1., 2.5, 5., 10., 25., 50., 100., 250., 500., 1_000., 5_000., 30_000., 300_000.];
 
+const DEPENDENCIES: [&str; 2] = ["postgres", "kafka"];
+
 const START_TIME: &str = "process_start_time_seconds";
 
 #[derive(Clone)]
@@ -37,6 +39,7 @@ pub struct Metrics {
     pub unapplied_keys: IntGaugeVec,
     pub throttled_seconds: Counter,
     pub retries: IntCounterVec,
+    pub dependency_up: IntGaugeVec,
     pub dead_letters: IntCounter,
     pub contract_mismatches: IntCounter,
     pub position_conflicts: IntCounter,
@@ -68,11 +71,24 @@ impl Metrics {
         process.register(Box::new(ProcessCollector::for_self()))?;
         let start_time = IntGauge::new(START_TIME, "Start time of the process, in Unix seconds")?;
         start_time.set(Utc::now().timestamp());
-        let unapplied_keys = Opts::new("unapplied_keys", "Users and companies with an open note");
-        let unapplied_keys = IntGaugeVec::new(unapplied_keys, &["source"])?;
-        Source::BOTH.iter().for_each(|it| _ = unapplied_keys.with_label_values(&[it.label()]));
+        let gauges = |name, help, label, values: [&str; 2]| {
+            let gauges = IntGaugeVec::new(Opts::new(name, help), &[label])?;
+            values.iter().for_each(|value| _ = gauges.with_label_values(&[value]));
+            register(&registry, gauges)
+        };
         Ok(Metrics {
-            unapplied_keys: register(&registry, unapplied_keys)?,
+            unapplied_keys: gauges(
+                "unapplied_keys",
+                "Users and companies with an open note",
+                "source",
+                Source::BOTH.map(Source::label),
+            )?,
+            dependency_up: gauges(
+                "dependency_up",
+                "0 while this instance cannot use the server",
+                "dependency",
+                DEPENDENCIES,
+            )?,
             process,
             start_time,
             consume_duration_ms: register(&registry, duration)?,
@@ -104,12 +120,7 @@ impl Metrics {
                     "Time for which a quota of Kafka delayed fetches",
                 )?,
             )?,
-            retries: counters(
-                "retries_total",
-                "Failed attempts",
-                "dependency",
-                ["postgres", "kafka"],
-            )?,
+            retries: counters("retries_total", "Failed attempts", "dependency", DEPENDENCIES)?,
             dead_letters: counter("dlq_total", "Invalid records written to the dead-letter topic")?,
             contract_mismatches: counter(
                 "contract_mismatch_total",

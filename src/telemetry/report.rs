@@ -9,11 +9,11 @@ use slog::{Logger, error, info, o, warn};
 use super::rate_limit::RateLimit;
 use super::trace::{Handling, TraceId};
 use super::{Metrics, Tracer};
-use crate::dead_letter::Reject;
+use crate::decode::dead_letter::InvalidRecord;
 use crate::decode::{Context, INVALID_PAYLOAD, Ignored};
 use crate::record::{Origin, Source};
 use crate::replica::{Event, Outcome, Snapshot};
-use crate::threads::lock;
+use crate::sys::threads::lock;
 
 /// The most distinct types or members that are remembered as logged, since a producer may put an id
 /// in each.
@@ -123,8 +123,8 @@ impl Reporter {
 
     /// Reports a dead letter. Its line is never rate-limited, since each one needs someone's
     /// attention.
-    pub fn dead_lettered(&self, origin: &Origin, reject: &Reject, timing: Timing) {
-        let Reject { reason, message_id, context, .. } = reject;
+    pub fn dead_lettered(&self, origin: &Origin, invalid: &InvalidRecord, timing: Timing) {
+        let InvalidRecord { reason, message_id, context, .. } = invalid;
         let trace = self.tracer.record(
             origin,
             context,
@@ -134,7 +134,7 @@ impl Reporter {
         );
         let log = self.event_log(origin, context, trace).new(o!(
             "message_id" => message_id.clone().map(|id| id.0),
-            "key" => reject.key().map(|key| key.to_string()),
+            "key" => invalid.key().map(|key| key.to_string()),
             "version" => None::<i64>,
         ));
         error!(log, "failed"; "code" => INVALID_PAYLOAD, "reason" => %reason);

@@ -32,10 +32,14 @@ pub struct Backoff {
     reported_delay: Duration,
 }
 
-#[derive(Debug, PartialEq)]
-pub enum Retry {
-    Quietly(Duration),
-    Reported(Duration),
+impl Failure {
+    /// The server that failed, as logs and metrics name it.
+    pub fn dependency(&self) -> &'static str {
+        match self {
+            Failure::Kafka(_) => "kafka",
+            Failure::Postgres(_) | Failure::Record { .. } => "postgres",
+        }
+    }
 }
 
 impl Backoff {
@@ -52,15 +56,25 @@ impl Backoff {
         *self = Backoff::new(self.tolerance);
     }
 
-    pub fn after(&mut self, failure: &Failure, now: Instant) -> Retry {
+    /// How long to wait after this failure.
+    pub fn after(&mut self, failure: &Failure, now: Instant) -> Duration {
         let is_routine = matches!(failure, Failure::Kafka(error) if error.is_transient());
-        let failing_for = now - *self.failing_since.get_or_insert(now);
-        if is_routine && failing_for < self.tolerance && self.reported_delay.is_zero() {
+        self.failing_since.get_or_insert(now);
+        if is_routine && self.failing_for(now) < self.tolerance && self.is_quiet() {
             self.quiet_delay = (self.quiet_delay * 2).clamp(FIRST_QUIET_DELAY, LAST_QUIET_DELAY);
-            return Retry::Quietly(self.quiet_delay);
+            return self.quiet_delay;
         }
         self.reported_delay = self.next_delay();
-        Retry::Reported(self.reported_delay)
+        self.reported_delay
+    }
+
+    /// Whether the failures so far are routine, and not worth reporting.
+    pub fn is_quiet(&self) -> bool {
+        self.reported_delay.is_zero()
+    }
+
+    pub fn failing_for(&self, now: Instant) -> Duration {
+        now - self.failing_since.unwrap_or(now)
     }
 
     /// How long the next reported failure will be waited out.
@@ -71,25 +85,25 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
-    use super::Retry::{Quietly, Reported};
     use super::*;
 
-    /// The retries after `count` failures in a row, each as soon as the last delay is over.
-    fn retries(failure: impl Into<Failure>, count: usize) -> Vec<Retry> {
+    /// The delays after `count` failures in a row, each as soon as the last delay is over, and whether
+    /// each is quiet.
+    fn retries(failure: impl Into<Failure>, count: usize) -> Vec<(Duration, bool)> {
         let tolerance = Duration::from_millis(600);
         let (mut backoff, mut now, failure) =
             (Backoff::new(tolerance), Instant::now(), failure.into());
         let next = || {
-            let retry @ (Quietly(delay) | Reported(delay)) = backoff.after(&failure, now);
+            let delay = backoff.after(&failure, now);
             now += delay;
-            retry
+            (delay, backoff.is_quiet())
         };
         std::iter::repeat_with(next).take(count).collect()
     }
 
-    fn schedule(quiet_ms: &[u64], reported_s: &[u64]) -> Vec<Retry> {
-        let quiet = quiet_ms.iter().map(|&ms| Quietly(Duration::from_millis(ms)));
-        quiet.chain(reported_s.iter().map(|&s| Reported(Duration::from_secs(s)))).collect()
+    fn schedule(quiet_ms: &[u64], reported_s: &[u64]) -> Vec<(Duration, bool)> {
+        let quiet = quiet_ms.iter().map(|&ms| (Duration::from_millis(ms), true));
+        quiet.chain(reported_s.iter().map(|&s| (Duration::from_secs(s), false))).collect()
     }
 
     #[test]

@@ -10,8 +10,8 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 
-use crate::threads::lock;
-use crate::watchdog::{self, BEAT_INTERVAL};
+use crate::sys::threads::lock;
+use crate::sys::watchdog::{self, BEAT_INTERVAL};
 
 /// A new batch begins only within this, which lets every writer have one in hand and the next ready.
 const LIMIT_TO_BEGIN: usize = 20 << 20;

@@ -5,8 +5,8 @@ use std::time::SystemTime;
 use chrono::Utc;
 
 use super::Worker;
-use super::batcher::FetchedBatch;
-use crate::dead_letter::{OriginalSetting, Reject};
+use super::partition::FetchedBatch;
+use crate::decode::dead_letter::{InvalidRecord, OriginalSetting};
 use crate::kafka::{Error, Message, Producer};
 use crate::record::Origin;
 use crate::telemetry::Timing;
@@ -22,16 +22,16 @@ pub fn send(
     batch: &FetchedBatch<'_>,
     sent_below: &mut i64,
 ) -> Result<(), Error> {
-    let sent = batch.rejects.partition_point(|reject| reject.record.offset < *sent_below);
-    let (from, mut unsent) = (&origin.partition, &batch.rejects[sent..]);
+    let sent = batch.invalid_records.partition_point(|invalid| invalid.record.offset < *sent_below);
+    let (from, mut unsent) = (&origin.partition, &batch.invalid_records[sent..]);
     if unsent.is_empty() {
         return Ok(());
     }
     // Letters are rare, and a connection kept for them would be stale when needed.
     let mut producer =
         Producer::open(&worker.cluster, &worker.settings.topics.dlq_topic, from.index)?;
-    let message = |reject: &Reject, original| {
-        let letter = reject.letter(from, Utc::now(), original);
+    let message = |invalid: &InvalidRecord, original| {
+        let letter = invalid.letter(from, Utc::now(), original);
         Message { key: letter.kafka_key().into(), value: letter.to_json().into() }
     };
     let original = worker.settings.run.dlq_original;
@@ -43,24 +43,24 @@ pub fn send(
             count += 1;
         }
         batch.memory.resize(held + 2 * bytes);
-        let (rejects, rest) = unsent.split_at(count);
-        let messages = rejects.iter().map(|reject| message(reject, original)).collect();
+        let (invalid_records, rest) = unsent.split_at(count);
+        let messages = invalid_records.iter().map(|invalid| message(invalid, original)).collect();
         // Only the broker knows the topic's size limit.
-        match (producer.send(messages), rejects) {
-            (Err(error), [reject]) if error.is_too_large() => {
-                producer.send(vec![message(reject, OriginalSetting::Omit)])?;
+        match (producer.send(messages), invalid_records) {
+            (Err(error), [invalid]) if error.is_too_large() => {
+                producer.send(vec![message(invalid, OriginalSetting::Omit)])?;
             }
             (Err(error), _) if error.is_too_large() => {
-                at_once = rejects.len() / 2;
+                at_once = invalid_records.len() / 2;
                 continue;
             }
             (sent, _) => sent?,
         }
         let timing =
             Timing { fetched: batch.fetched, submitted: batch.fetched, settled: SystemTime::now() };
-        for reject in rejects {
-            worker.reporter.dead_lettered(origin, reject, timing);
-            *sent_below = reject.record.offset + 1;
+        for invalid in invalid_records {
+            worker.reporter.dead_lettered(origin, invalid, timing);
+            *sent_below = invalid.record.offset + 1;
         }
         unsent = rest;
     }

@@ -1,51 +1,44 @@
-//! The threads that consume: one for the group, one for each assigned partition, a fixed pool of
-//! writers, and a few in the background.
+//! The threads that consume. Each assigned [`partition`] has one, which hands its batches through a
+//! channel to the fixed pool of [`writers`]. The [`group`] thread starts and stops them, and two more
+//! run in the background: [`housekeeping`] for PostgreSQL, and [`topic_watch`] for Kafka.
 //!
 //! Invariant: a record's offset is passed only in the transaction that applies it, or after its
 //! dead letter is acknowledged. The group offset follows the stored position, never leads it.
 
 mod backoff;
-mod batcher;
 mod budget;
-mod consumer;
 mod dead_letters;
-mod end_history;
-mod generation;
+mod freshness;
 mod group;
-mod lag;
-mod outcomes;
-mod pace;
+mod housekeeping;
 mod partition;
-mod probes;
-mod progress;
-mod pruning;
 mod retrier;
-mod session;
-mod stamping;
 mod state;
-mod task;
+mod topic_watch;
 mod writers;
 
 use std::convert::Infallible;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use slog::{Logger, warn};
 
 use self::backoff::Failure;
-pub use self::batcher::needs_headers;
 pub use self::budget::Budget;
+pub use self::group::ForeignMembers;
 use self::group::Group;
+pub use self::partition::needs_headers;
 use self::retrier::{Retrier, Stopped};
 use self::state::LastError;
 pub use self::state::WorkerState;
 use self::writers::Writers;
 use crate::config::Settings;
 use crate::kafka::{self, Cluster};
-use crate::postgres::{self, Database};
+use crate::postgres::schema::{self, fitness};
+use crate::postgres::{self, Database, probe, stamp};
+use crate::sys::threads::{self, Latch, Signal};
+use crate::sys::watchdog::Watchdog;
 use crate::telemetry::{Metrics, Reporter};
-use crate::threads::{self, Latch, Signal};
-use crate::watchdog::Watchdog;
 
 /// What the threads share.
 pub struct Worker {
@@ -68,11 +61,13 @@ pub struct RunningWorker {
 pub fn start(worker: &Arc<Worker>) -> RunningWorker {
     let (stop, stop_signal) = threads::latch();
     let (done, stopped) = threads::latch();
+    spawn_background("housekeeping", housekeeping::run, worker, &stop_signal);
+    spawn_background("topic-watch", topic_watch::run, worker, &stop_signal);
     let worker = Arc::clone(worker);
     threads::spawn("group", move || {
         let Err(Stopped) = run(&worker, &stop_signal);
         // Best effort: an instance that has been silent for a minute counts as gone too.
-        _ = worker.database.record_stop(worker.state.instance().id);
+        _ = stamp::record_stop(&worker.database, worker.state.instance().id);
         drop(done);
     });
     RunningWorker { stop, stopped }
@@ -81,18 +76,8 @@ pub fn start(worker: &Arc<Worker>) -> RunningWorker {
 fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
     let mut retrier =
         Retrier::new(worker, worker.log.clone(), worker.state.last_error.clone(), stop.clone());
-    let stamping = Once::new();
-    retrier.retry(|| {
-        let checked = check_database(worker);
-        // Stamps begin whatever is wrong, so that the lag goes on from where the last run left it.
-        stamping.call_once(|| spawn_background("stamping", stamping::run, worker, stop));
-        checked
-    })?;
+    retrier.retry(|| check_database(worker))?;
     retrier.retry(|| warn_of_faults(worker))?;
-    spawn_background("pruning", pruning::run, worker, stop);
-    spawn_background("note-count", probes::count_notes, worker, stop);
-    spawn_background("leader-watch", probes::watch_leaders, worker, stop);
-    spawn_background("postgres-ping", probes::ping_database, worker, stop);
 
     let mut group = Group::new(worker);
     let Err(stopped) = group.run(&mut retrier, &Writers::start(worker));
@@ -104,16 +89,16 @@ fn run(worker: &Arc<Worker>, stop: &Signal) -> Result<Infallible, Stopped> {
 /// those that can.
 fn check_database(worker: &Worker) -> Result<(), Failure> {
     // The probe comes first, since only it can find that a standby answers again.
-    let writable = worker.database.probe();
+    let writable = probe::run(&worker.database);
     if let Ok(()) | Err(postgres::Error::Denied(_) | postgres::Error::Schema(_)) = writable {
-        worker.database.check_schema()?;
+        schema::check(&worker.database)?;
     }
     Ok(writable?)
 }
 
 /// Logs the faults that `check` would report, but with which most records can still be applied.
 fn warn_of_faults(worker: &Worker) -> Result<(), Failure> {
-    let faults = worker.database.fitness()?.faults;
+    let faults = fitness::read(&worker.database)?.faults;
     let dlq = &worker.settings.topics.dlq_topic;
     if worker.cluster.is_compacted(dlq)? == Some(true) {
         warn!(worker.log, "dlq-compacted"; "error" => %kafka::Error::CompactedDeadLetters(dlq.clone()));

@@ -2,14 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use slog::{Logger, error, info, o};
+use slog::{Logger, error, info, o, warn};
 
 use super::Worker;
-use super::backoff::{Backoff, Failure, Retry};
+use super::backoff::{Backoff, Failure};
 use super::state::LastError;
+use crate::sys::threads::Signal;
+use crate::sys::watchdog;
 use crate::telemetry::Metrics;
-use crate::threads::Signal;
-use crate::watchdog;
 
 /// The random share that is added to a delay, so that threads that failed together retry apart.
 const JITTER: f64 = 0.1;
@@ -21,10 +21,16 @@ pub struct Retrier {
     backoff: Backoff,
     /// Until then a failure is not reported again, though the caller may retry sooner.
     reported_until: Instant,
+    /// The dependency of the failure that was last reported.
+    dependency: &'static str,
     stop: Signal,
 }
 
 pub struct Stopped;
+
+/// Warns of a background thread's failure, unless it is the same as the last time.
+#[derive(Default)]
+pub struct NewWarning(Option<String>);
 
 impl Retrier {
     /// Call this on the thread that will use it, since it registers that thread with the watchdog.
@@ -36,6 +42,7 @@ impl Retrier {
             last_error,
             backoff: Backoff::new(worker.cluster.timeout),
             reported_until: Instant::now(),
+            dependency: "",
             stop,
         }
     }
@@ -57,11 +64,12 @@ impl Retrier {
     }
 
     pub fn succeeded(&mut self) {
+        if self.last_error.set(None).is_some() {
+            info!(self.log, "recovered";
+                "after_s" => self.backoff.failing_for(Instant::now()).as_secs(), "dependency" => self.dependency);
+        }
         self.backoff.reset();
         self.reported_until = Instant::now();
-        if self.last_error.set(None).is_some() {
-            info!(self.log, "recovered");
-        }
     }
 
     /// Reports the failure unless it is routine, and sleeps until the next try.
@@ -77,17 +85,14 @@ impl Retrier {
         limit: Duration,
     ) -> Result<(), Stopped> {
         let now = Instant::now();
-        let delay = match self.reported_until.checked_duration_since(now) {
-            Some(rest) if !rest.is_zero() => rest,
-            _ => match self.backoff.after(failure, now) {
-                Retry::Quietly(delay) => delay,
-                Retry::Reported(delay) => {
-                    self.report(failure, delay.min(limit));
-                    self.reported_until = now + delay;
-                    delay
-                }
-            },
-        };
+        let mut delay = self.reported_until.saturating_duration_since(now);
+        if delay.is_zero() {
+            delay = self.backoff.after(failure, now);
+            if !self.backoff.is_quiet() {
+                self.report(failure, delay.min(limit));
+                self.reported_until = now + delay;
+            }
+        }
         self.sleep(delay.min(limit).mul_f64(1.0 + JITTER * fastrand::f64()))
     }
 
@@ -100,20 +105,35 @@ impl Retrier {
         if self.stop.wait(time) { Err(Stopped) } else { Ok(()) }
     }
 
+    /// Sleeps like [`Retrier::sleep`], for a caller whose loop looks for a stop itself.
+    pub fn pause(&self, time: Duration) {
+        _ = self.sleep(time);
+    }
+
     pub fn check_stop(&self) -> Result<(), Stopped> {
         self.sleep(Duration::ZERO)
     }
 
-    fn report(&self, failure: &Failure, delay: Duration) {
-        let (dependency, log) = match failure {
-            Failure::Kafka(_) => ("kafka", self.log.clone()),
-            Failure::Postgres(_) => ("postgres", self.log.clone()),
+    fn report(&mut self, failure: &Failure, delay: Duration) {
+        let log = match failure {
             Failure::Record { offset, key, .. } => {
-                ("postgres", self.log.new(o!("key" => key.to_string(), "offset" => *offset)))
+                self.log.new(o!("key" => key.to_string(), "offset" => *offset))
             }
+            Failure::Kafka(_) | Failure::Postgres(_) => self.log.clone(),
         };
+        self.dependency = failure.dependency();
         self.last_error.set(Some(failure.to_string()));
-        self.metrics.retries.with_label_values(&[dependency]).inc();
-        error!(log, "failed"; "retry_in_s" => delay.as_secs(), "error" => %failure, "dependency" => dependency);
+        self.metrics.retries.with_label_values(&[self.dependency]).inc();
+        error!(log, "failed"; "retry_in_s" => delay.as_secs(), "error" => %failure, "dependency" => self.dependency);
+    }
+}
+
+impl NewWarning {
+    pub fn log(&mut self, log: &Logger, message: &str, error: Option<impl ToString>) {
+        let error = error.map(|error| error.to_string());
+        if let Some(error) = error.as_ref().filter(|_| error != self.0) {
+            warn!(log, "{message}"; "error" => error);
+        }
+        self.0 = error;
     }
 }

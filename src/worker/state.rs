@@ -1,33 +1,33 @@
-//! What the working threads post about themselves, from which lag and readiness are worked out.
+//! What the working threads post about themselves, from which readiness and the gauges are worked out.
 
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use chrono::{DateTime, Utc};
-
-use super::lag::{LastStamp, Owned, Stamps};
-use super::progress::{PartitionProgress, SeenEnd};
-use crate::instance::Instance;
-use crate::kafka::FetcherKind;
-use crate::postgres::Position;
+use super::freshness::{Freshness, Reading};
+use crate::kafka::{FetcherKind, GroupMember};
+use crate::postgres::instance::Instance;
+use crate::postgres::stamp::StampedPosition;
+use crate::postgres::{Overview, Position, Stamp};
 use crate::record::{Origin, Source, TopicPartition};
+use crate::sys::threads::lock;
 use crate::telemetry::{PartitionStatus, WorkerStatus};
-use crate::threads::lock;
 
 pub struct WorkerState {
     /// Why the group thread is waiting to retry, if it is.
     pub last_error: LastError,
     /// For each source, the error if its topic is missing or denied.
     pub topic_errors: [LastError; 2],
-    started_at: Instant,
+    /// This is held while a thread stamps, since a stamp does not wait for its own instance's row.
+    pub stamping: Mutex<()>,
     membership: Mutex<Membership>,
+    freshness: Mutex<Freshness>,
 }
 
 struct Membership {
+    instance: Instance,
     /// The assigned partitions, or `None` while this instance is outside the group.
     partitions: Option<Vec<Arc<PartitionState>>>,
-    instance: Instance,
-    last_stamp: Option<LastStamp>,
+    /// The group's members, until they have been compared with the recorded instances.
+    members: Option<Vec<GroupMember>>,
     foreign_members: usize,
 }
 
@@ -40,19 +40,29 @@ pub struct PartitionState {
     pub source: Source,
     pub partition: TopicPartition,
     pub last_error: LastError,
-    progress: Mutex<PartitionProgress>,
-    fetcher: Mutex<Option<FetcherKind>>,
+    posted: Mutex<Posted>,
+}
+
+#[derive(Default)]
+struct Posted {
+    /// The position as last committed to PostgreSQL.
+    position: Option<i64>,
+    stamped: Option<StampedPosition>,
+    /// The high watermark as last seen.
+    end: i64,
+    fetcher: Option<FetcherKind>,
 }
 
 impl WorkerState {
     pub fn new(instance: Instance) -> WorkerState {
         let membership =
-            Membership { partitions: None, instance, last_stamp: None, foreign_members: 0 };
+            Membership { instance, partitions: None, members: None, foreign_members: 0 };
         WorkerState {
             last_error: LastError::default(),
             topic_errors: Default::default(),
-            started_at: Instant::now(),
+            stamping: Mutex::default(),
             membership: membership.into(),
+            freshness: Freshness::new().into(),
         }
     }
 
@@ -60,27 +70,17 @@ impl WorkerState {
         &self,
         partitions: impl Iterator<Item = (Source, TopicPartition)>,
     ) -> Vec<Arc<PartitionState>> {
-        let mut membership = lock(&self.membership);
         let mut assigned = Vec::new();
         for (source, partition) in partitions {
-            assigned.push(Arc::new(PartitionState {
-                source,
-                partition,
-                last_error: LastError::default(),
-                progress: Mutex::default(),
-                fetcher: Mutex::default(),
-            }));
+            let (last_error, posted) = Default::default();
+            assigned.push(Arc::new(PartitionState { source, partition, last_error, posted }));
         }
-        membership.partitions = Some(assigned.clone());
+        lock(&self.membership).partitions = Some(assigned.clone());
         assigned
     }
 
     pub fn revoke_all(&self) {
         lock(&self.membership).partitions = None;
-    }
-
-    pub fn is_member(&self) -> bool {
-        lock(&self.membership).partitions.is_some()
     }
 
     pub fn instance(&self) -> Instance {
@@ -91,65 +91,71 @@ impl WorkerState {
         lock(&self.membership).instance.cluster_id = Some(id.to_owned());
     }
 
-    pub fn has_stamp(&self) -> bool {
-        lock(&self.membership).last_stamp.is_some()
+    pub fn record_members(&self, members: Vec<GroupMember>) {
+        lock(&self.membership).members = Some(members);
     }
 
-    pub fn note_stamp(&self, stamp: LastStamp) {
-        lock(&self.membership).last_stamp = Some(stamp);
+    pub fn take_members(&self) -> Option<Vec<GroupMember>> {
+        lock(&self.membership).members.take()
     }
 
-    /// Why this instance must stay out of its group, if another cluster or group has the lease.
-    pub fn kept_out(&self) -> Option<String> {
-        lock(&self.membership).kept_out()
-    }
-
-    /// When the last stamp looked, if it found this position stored.
-    pub fn confirmed_at(&self, partition: i32, position: &Position) -> Option<Instant> {
-        let membership = lock(&self.membership);
-        let stamp = membership.last_stamp.as_ref()?;
-        let stored = stamp.freshness.position(&position.log, partition)?;
-        (stored.next_offset == position.next_offset).then_some(stamp.asked_at)
-    }
-
-    /// Sets the count of another program's members, and returns the previous one.
+    /// Sets the count of foreign members, and returns the previous one.
     pub fn set_foreign_members(&self, count: usize) -> usize {
         std::mem::replace(&mut lock(&self.membership).foreign_members, count)
     }
 
+    pub fn freshness(&self) -> MutexGuard<'_, Freshness> {
+        lock(&self.freshness)
+    }
+
+    pub fn overview(&self) -> Option<Arc<Overview>> {
+        self.freshness().overview().cloned()
+    }
+
+    pub fn record_reading(&self, reading: Reading) {
+        let this = self.instance();
+        self.freshness().record_reading(reading, |overview| overview.keeps_out(&this).is_some());
+    }
+
+    /// The stamps that the assigned partitions have earned.
+    pub fn stamps(&self) -> Vec<StampedPosition> {
+        let partitions = self.partitions().unwrap_or_default();
+        partitions.iter().filter_map(|state| lock(&state.posted).stamped.clone()).collect()
+    }
+
+    /// Why this instance must stay out of its group, if another cluster or group has the lease.
+    pub fn kept_out(&self) -> Option<String> {
+        self.overview()?.keeps_out(&self.instance())
+    }
+
     pub fn status(&self) -> WorkerStatus {
-        let membership = lock(&self.membership);
-        let Membership { instance, last_stamp, .. } = &*membership;
-        let stamp_of = |source| {
-            let topic = instance.settings.topic(source);
-            last_stamp.as_ref().filter(|it| it.freshness.of(source).topic.as_ref() == topic)
-        };
-        let lag = |source| {
-            let running_for = self.started_at.elapsed();
-            let stamps = Stamps { source, last: stamp_of(source), running_for };
-            stamps.lag(membership.owned(source).as_deref())
-        };
-        let others = last_stamp.iter().flat_map(|it| it.freshness.running());
+        let (this, overview, partitions) = (self.instance(), self.overview(), self.partitions());
+        let others = overview.iter().flat_map(|overview| overview.running());
+        let foreign_members = lock(&self.membership).foreign_members;
         WorkerStatus {
-            lag: Source::BOTH.map(lag),
-            fresh_as_of: Source::BOTH.map(|it| stamp_of(it)?.freshness.of(it).fresh_as_of),
+            lag: Source::BOTH.map(|source| self.freshness().lag(source)),
+            fresh_as_of: Source::BOTH.map(|source| self.freshness().fresh_as_of(source)),
             disagreeing_instances: others
-                .filter(|it| !instance.disagreements_with(it).is_empty())
+                .filter(|it| !this.disagreements_with(it).is_empty())
                 .count(),
-            partitions: membership.partitions.iter().flatten().map(|it| it.status()).collect(),
-            foreign_members: membership.foreign_members,
-            not_ready_cause: self.not_ready_cause(&membership),
+            partitions: partitions.iter().flatten().map(|state| state.status()).collect(),
+            foreign_members,
+            not_ready_cause: self.not_ready_cause(partitions.as_deref()),
         }
     }
 
-    fn not_ready_cause(&self, membership: &Membership) -> Option<String> {
+    fn partitions(&self) -> Option<Vec<Arc<PartitionState>>> {
+        lock(&self.membership).partitions.clone()
+    }
+
+    fn not_ready_cause(&self, partitions: Option<&[Arc<PartitionState>]>) -> Option<String> {
         if let Some(cause) =
             self.last_error.get().or_else(|| self.topic_errors.iter().find_map(LastError::get))
         {
             return Some(cause);
         }
-        let Some(partitions) = &membership.partitions else {
-            return membership.kept_out().or(Some("joining the consumer group".to_owned()));
+        let Some(partitions) = partitions else {
+            return self.kept_out().or(Some("joining the consumer group".to_owned()));
         };
         for state in partitions {
             if let Some(cause) = state.last_error.get() {
@@ -158,23 +164,6 @@ impl WorkerState {
         }
         let starting = partitions.iter().find(|state| state.position().is_none())?;
         Some(format!("{} is starting", starting.partition))
-    }
-}
-
-impl Membership {
-    fn owned(&self, source: Source) -> Option<Vec<Owned>> {
-        let partitions = self.partitions.as_ref()?.iter().filter(|state| state.source == source);
-        let owned = partitions.map(|state| Owned {
-            index: state.partition.index,
-            progress: *lock(&state.progress),
-            is_paused: state.is_paused(),
-        });
-        Some(owned.collect())
-    }
-
-    fn kept_out(&self) -> Option<String> {
-        let Instance { cluster_id, group_id, .. } = &self.instance;
-        self.last_stamp.as_ref()?.freshness.lease.keeps_out(cluster_id.as_ref()?, group_id)
     }
 }
 
@@ -195,32 +184,33 @@ impl PartitionState {
     }
 
     pub fn position(&self) -> Option<i64> {
-        lock(&self.progress).position
+        lock(&self.posted).position
     }
 
-    pub fn use_fetcher(&self, fetcher: FetcherKind) {
-        *lock(&self.fetcher) = Some(fetcher);
+    pub fn record_fetcher(&self, fetcher: FetcherKind) {
+        lock(&self.posted).fetcher = Some(fetcher);
     }
 
-    pub fn hold(&self, oldest: Option<DateTime<Utc>>, end: i64) {
-        lock(&self.progress).hold(oldest, end);
+    pub fn record_end(&self, end: i64) {
+        lock(&self.posted).end = end;
     }
 
-    pub fn advance(&self, position: i64, end: SeenEnd) {
-        lock(&self.progress).advance(position, end);
-    }
-
-    fn is_paused(&self) -> bool {
-        self.last_error.get().is_some()
+    pub fn record_position(&self, position: &Position, stamp: Option<Stamp>) {
+        let (log, partition, next_offset) =
+            (position.log.clone(), self.partition.index, position.next_offset);
+        let mut posted = lock(&self.posted);
+        posted.position = Some(next_offset);
+        posted.stamped = stamp.map(|stamp| StampedPosition { log, partition, next_offset, stamp });
     }
 
     fn status(&self) -> PartitionStatus {
+        let posted = lock(&self.posted);
         PartitionStatus {
             source: self.source,
             index: self.partition.index,
-            records_behind: lock(&self.progress).records_behind(),
-            fetcher: *lock(&self.fetcher),
-            is_paused: self.is_paused(),
+            records_behind: posted.position.map_or(0, |position| (posted.end - position).max(0)),
+            fetcher: posted.fetcher,
+            is_paused: self.last_error.get().is_some(),
         }
     }
 }

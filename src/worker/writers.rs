@@ -1,34 +1,39 @@
-//! The fixed pool of threads that apply batches. Small batches of several partitions share one
-//! transaction, so that its round trips are paid once.
+//! The fixed pool of threads that write every batch. A writer that finds several small jobs waiting
+//! commits them together, so that the transaction's round trips are paid once.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, SendTimeoutError, Sender, bounded};
+use crossbeam_channel::{Receiver, SendTimeoutError, Sender, bounded, select};
 
 use super::Worker;
-use super::pace::Pace;
-use crate::postgres::{Applied, Attempt, FailedAttempt, PositionStep, WriteBatch};
+use crate::postgres::{Applied, Attempt, FailedAttempt, PositionStep, WriteBatch, apply};
 use crate::replica::Event;
-use crate::threads::{self, lock};
-use crate::watchdog::{self, BEAT_INTERVAL};
+use crate::sys::threads;
+use crate::sys::watchdog::{self, BEAT_INTERVAL};
 
-/// About how long it takes to fetch and decode a few records.
-const FETCH_TIME: Duration = Duration::from_millis(2);
+/// The most events in a job that shares its transaction. A larger one has little to gain.
+const SMALL_JOB: usize = 100;
 
-/// The most events in a job that is merged. A larger one has little to gain from sharing a
-/// transaction.
-const MAX_MERGED_JOB: usize = 100;
+/// After small jobs a writer rests, so that more of them gather. Otherwise a steady trickle becomes
+/// a transaction for each event, and keeps PostgreSQL as busy as a first load.
+const SHORTEST_REST: Duration = Duration::from_millis(16);
 
+/// An event may wait for two rests, and should still be applied within a second.
+const LONGEST_REST: Duration = Duration::from_millis(400);
+
+/// A rest is this many times as long as moving the positions took. While a snapshot is held, as by
+/// `pg_dump`, each move must read past the dead rows of all the moves before it.
+const RESTS_PER_MOVE: u32 = 24;
+
+/// The channels have no capacity: a job waits with its partition until a writer is free.
 #[derive(Clone)]
 pub struct Writers {
-    /// The channel to the writers. It has no capacity: work waits with its partition until a writer
-    /// is free.
-    work: Sender<Work>,
-    merging: Arc<Mutex<Merging>>,
-    batch_size: usize,
+    alone: Sender<Request>,
+    small: Sender<Request>,
+    long_wait: Arc<Mutex<()>>,
 }
 
 /// Part of a fetched batch, and the step that it takes.
@@ -40,162 +45,123 @@ pub struct WriteJob {
     pub attempt: Attempt,
 }
 
-enum Work {
-    Alone(Box<WriteRequest>),
-    /// Whatever has gathered in [`Merging`] by the time a writer is free.
-    Merged,
-}
-
-struct Merging {
-    requests: Vec<WriteRequest>,
-    taken_at: Instant,
-    pace: Pace,
-}
-
-#[derive(Clone)]
-struct WriteRequest {
+struct Request {
     job: WriteJob,
-    reply: Sender<WriteReply>,
+    reply: Sender<Reply>,
 }
 
-/// A job's result. It is `None` if a merged transaction failed, perhaps through another partition's
-/// fault, and the job must be tried alone.
-type WriteReply = Option<Result<Applied, FailedAttempt>>;
+enum Reply {
+    Done(Result<Applied, FailedAttempt>),
+    /// A shared transaction failed, perhaps through another partition's fault.
+    TryAlone,
+}
 
 impl Writers {
     pub fn start(worker: &Arc<Worker>) -> Writers {
-        let (work, received) = bounded(0);
-        let merging = Arc::new(Mutex::new(Merging {
-            requests: Vec::new(),
-            taken_at: Instant::now(),
-            pace: Pace::default(),
-        }));
+        let ((alone, alone_requests), (small, small_requests)) = (bounded(0), bounded(0));
         for number in 0..worker.settings.run.writers {
-            let (worker, received, merging) =
-                (Arc::clone(worker), received.clone(), Arc::clone(&merging));
-            threads::spawn(format!("writer-{number}"), move || serve(&worker, &received, &merging));
+            let (worker, alone, small) =
+                (Arc::clone(worker), alone_requests.clone(), small_requests.clone());
+            threads::spawn(format!("writer-{number}"), move || serve(&worker, &alone, &small));
         }
-        Writers { work, merging, batch_size: worker.settings.apply.batch_size }
+        Writers { alone, small, long_wait: Arc::default() }
     }
 
-    /// How long a fetch can be put off and still be in time for the next merged transaction. Records
-    /// that arrive meanwhile then join that transaction, and do not wait for the one after it.
-    pub fn fetch_delay(&self) -> Duration {
-        lock(&self.merging).delay().saturating_sub(FETCH_TIME)
-    }
-
-    /// Has a writer apply the job, and calls `meanwhile` once it is on its way. The wait needs no
+    /// Has a writer apply the job, and calls `meanwhile` once one has taken it. The wait needs no
     /// timeout, since the writer has timeouts and is watched.
     pub fn write(
         &self,
-        job: WriteJob,
-        may_merge: bool,
+        job: &WriteJob,
+        may_share: bool,
         meanwhile: impl FnOnce(),
     ) -> Result<Applied, FailedAttempt> {
         let (reply, replies) = bounded(1);
-        let request = WriteRequest { job, reply };
-        self.submit(request.clone(), may_merge);
+        let request = || Request { job: job.clone(), reply: reply.clone() };
+        let is_small = may_share && job.part.len() <= SMALL_JOB;
+        send(if is_small { &self.small } else { &self.alone }, request());
         meanwhile();
         loop {
             match replies.recv_timeout(BEAT_INTERVAL) {
-                Ok(Some(result)) => return result,
-                Ok(None) => self.submit(request.clone(), false),
+                Ok(Reply::Done(result)) => return result,
+                Ok(Reply::TryAlone) => send(&self.alone, request()),
                 Err(_) => watchdog::beat(),
             }
         }
     }
 
-    /// Returns once a writer has taken the request, or it has joined others that wait for one.
-    fn submit(&self, request: WriteRequest, may_merge: bool) {
-        let mut merging = lock(&self.merging);
-        if !(may_merge && merging.admits(&request.job, self.batch_size)) {
-            drop(merging);
-            return self.send(Work::Alone(Box::new(request)));
-        }
-        merging.requests.push(request);
-        // The first to arrive calls a writer for all.
-        if merging.requests.len() == 1 {
-            let delay = merging.delay();
-            drop(merging);
-            thread::sleep(delay);
-            self.send(Work::Merged);
-        }
-    }
-
-    fn send(&self, mut work: Work) {
-        while let Err(SendTimeoutError::Timeout(unsent)) =
-            self.work.send_timeout(work, BEAT_INTERVAL)
-        {
-            watchdog::beat();
-            work = unsent;
-        }
+    /// The turn to wait long for a row lock, unless another partition has it. So however many
+    /// partitions meet a lock, they keep only one writer waiting.
+    pub fn try_long_wait(&self) -> Option<MutexGuard<'_, ()>> {
+        self.long_wait.try_lock().ok()
     }
 }
 
-impl Merging {
-    fn delay(&self) -> Duration {
-        self.pace.interval().saturating_sub(self.taken_at.elapsed())
-    }
-
-    fn admits(&self, job: &WriteJob, batch_size: usize) -> bool {
-        let gathered: usize = self.requests.iter().map(|request| request.job.part.len()).sum();
-        job.part.len() <= MAX_MERGED_JOB && gathered + job.part.len() <= batch_size
+fn send(channel: &Sender<Request>, mut request: Request) {
+    while let Err(SendTimeoutError::Timeout(unsent)) = channel.send_timeout(request, BEAT_INTERVAL)
+    {
+        watchdog::beat();
+        request = unsent;
     }
 }
 
-fn serve(worker: &Worker, work: &Receiver<Work>, merging: &Mutex<Merging>) {
+/// A writer's thread.
+fn serve(worker: &Worker, alone: &Receiver<Request>, small: &Receiver<Request>) {
     worker.watchdog.watch_this_thread();
     loop {
         watchdog::beat();
-        let requests = match work.recv_timeout(BEAT_INTERVAL) {
-            Ok(Work::Alone(request)) => {
-                write(worker, &[*request]);
-                continue;
+        select! {
+            recv(alone) -> request => {
+                let Ok(request) = request else { return };
+                write(worker, &[request]);
             }
-            Ok(Work::Merged) => {
-                let mut merging = lock(merging);
-                merging.taken_at = Instant::now();
-                std::mem::take(&mut merging.requests)
+            recv(small) -> first => {
+                let Ok(first) = first else { return };
+                let requests = gather(first, small, worker.settings.apply.batch_size);
+                if let Some(position_cost) = write(worker, &requests) {
+                    drop(requests);
+                    thread::sleep((position_cost * RESTS_PER_MOVE).clamp(SHORTEST_REST, LONGEST_REST));
+                }
             }
-            Err(RecvTimeoutError::Timeout) => continue,
-            Err(RecvTimeoutError::Disconnected) => return,
-        };
-        if let Some(cost) = write(worker, &requests) {
-            lock(merging).pace.observe(cost);
+            default(BEAT_INTERVAL) => {}
         }
     }
 }
 
-/// Applies the jobs in one transaction. Returns what moving the positions cost the server, if the
-/// transaction committed.
-fn write(worker: &Worker, requests: &[WriteRequest]) -> Option<Duration> {
-    let attempt = requests[0].job.attempt;
-    let batch = WriteJob::batch(requests.iter().map(|request| &request.job), worker);
-    let is_merged = requests.len() > 1;
-    let attempt = if is_merged { attempt.merged(batch.events.len()) } else { attempt };
-    let mut result = worker.database.apply(&batch, attempt);
-    for WriteRequest { job, reply } in requests {
+/// Adds the small jobs that are waiting, for as long as another is sure to fit in the batch.
+fn gather(first: Request, small: &Receiver<Request>, batch_size: usize) -> Vec<Request> {
+    let mut events = first.job.part.len();
+    let mut requests = vec![first];
+    while events + SMALL_JOB <= batch_size
+        && let Ok(next) = small.try_recv()
+    {
+        events += next.job.part.len();
+        requests.push(next);
+    }
+    requests
+}
+
+/// Applies the jobs in one transaction, and replies to each. Returns what moving the positions cost
+/// the server, if the transaction committed.
+fn write(worker: &Worker, requests: &[Request]) -> Option<Duration> {
+    let jobs = || requests.iter().map(|request| &request.job);
+    let batch = WriteBatch {
+        events: jobs().flat_map(|job| &job.events[job.part.clone()]).collect(),
+        rules: worker.settings.apply.rules(),
+        steps: jobs().map(|job| &job.step).collect(),
+    };
+    let (attempt, is_shared) = (requests[0].job.attempt, requests.len() > 1);
+    let attempt = if is_shared { attempt.shared(batch.events.len()) } else { attempt };
+    let mut result = apply::commit(&worker.database, &batch, attempt);
+    for Request { job, reply } in requests {
         _ = reply.send(match &mut result {
-            Ok(applied) => Some(Ok(Applied {
+            Ok(applied) => Reply::Done(Ok(Applied {
                 effects: applied.effects.drain(..job.part.len()).collect(),
                 names_withheld: std::mem::take(&mut applied.names_withheld),
                 ..*applied
             })),
-            Err(failed) => (!is_merged || failed.concerns_all()).then(|| Err(failed.clone())),
+            Err(failed) if is_shared && !failed.concerns_all() => Reply::TryAlone,
+            Err(failed) => Reply::Done(Err(failed.clone())),
         });
     }
     result.ok().map(|applied| applied.position_cost)
-}
-
-impl WriteJob {
-    pub fn batch<'a>(
-        jobs: impl Iterator<Item = &'a WriteJob> + Clone,
-        worker: &Worker,
-    ) -> WriteBatch<'a> {
-        WriteBatch {
-            events: jobs.clone().flat_map(|job| &job.events[job.part.clone()]).collect(),
-            rules: worker.settings.apply.rules(),
-            steps: jobs.map(|job| &job.step).collect(),
-        }
-    }
 }

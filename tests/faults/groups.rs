@@ -6,6 +6,7 @@ use crate::faults::scene::await_retry;
 use crate::support::consumer::{Consumer, JavaConsumer};
 use crate::support::events::users;
 use crate::support::kafka::{Kafka, Version};
+use crate::support::postgres::Postgres;
 use crate::support::worker::App;
 use crate::support::world::World;
 use crate::support::{process, wait};
@@ -73,6 +74,28 @@ fn another_program_that_joins_later_is_reported_until_it_leaves() {
     worker.await_log("foreign-members");
     drop(other);
     worker.await_metric("foreign_members", 0);
+}
+
+/// The copy has the original's positions, and its record of the running worker.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_worker_on_a_copy_of_the_database_is_kept_out_of_the_group() {
+    let world = World::on(Kafka::shared(Version::V3), Postgres::shared(), 2);
+    let production = world.spawn_caught_up(&world.app);
+    let copy = Postgres::shared().database();
+    let mut psql = Postgres::shared().program("psql");
+    process::finish(psql.args(["-X", &copy.url]), world.db.dump().as_bytes()).succeeded();
+    let staging = world.app.set("database-url", &copy.url);
+
+    assert_eq!(check_status(&staging, "group", "another database"), "failed");
+    assert!(staging.exec(&["status"]).stdout.contains("does not write to this database"));
+    let newcomer = staging.spawn();
+    newcomer.await_not_ready("another database");
+    newcomer.await_metric("foreign_members", 1);
+    world.deliver(&users(0..20));
+    assert_eq!((world.db.row_count(), copy.row_count()), (20, 0));
+    assert_eq!(production.logged("assigned").len(), 1);
+    assert_eq!(check_status(&world.app, "group", "can be joined"), "ok");
 }
 
 /// DescribeGroups calls a group of the newer protocol (KIP-848) dead.

@@ -29,6 +29,7 @@ fn check_postgres_down(waits: &[i64]) {
     postgres.stop();
     scene.publish_round();
     worker.await_not_ready("PostgreSQL");
+    await_down(&worker, "postgres");
     check_signals(&scene, &mut worker, waits, || {
         // Some 30 MB that the worker must leave in Kafka. It ignores their type.
         let filler: Vec<Event> = vec![user(1, 1).named(&"x".repeat(10_000)); 3000];
@@ -53,7 +54,14 @@ fn check_kafka_down(waits: &[i64]) {
     scene.assert_promise_kept();
     kafka.nodes[0].kill();
     worker.await_not_ready("Kafka");
+    await_down(&worker, "kafka");
     check_signals(&scene, &mut worker, waits, || ());
+}
+
+/// Waits until this dependency is shown as down, and the other as up.
+fn await_down(worker: &Worker, dependency: &str) {
+    worker.await_metric(&format!(r#"dependency_up{{dependency="{dependency}"}}"#), 0);
+    worker.await_metric("dependency_up", 1);
 }
 
 fn check_signals(scene: &Scene, worker: &mut Worker, waits: &[i64], meanwhile: impl FnOnce()) {
@@ -73,7 +81,7 @@ fn check_signals(scene: &Scene, worker: &mut Worker, waits: &[i64], meanwhile: i
     for ((at, wait), (next, _)) in retries.iter().zip(&retries[1..]) {
         assert!(next - at >= *wait, "tried again after {} s, not {wait}", next - at);
     }
-    assert!(lag() >= lag_before + 3.0, "the lag went from {lag_before} to {}", lag());
+    wait::until("the lag to grow", || lag() >= lag_before + 3.0);
     let growth = resident_kib(worker) - memory_before;
     assert!(growth < 8 << 10, "memory grew by {growth} KiB");
     assert_stops_in_time(worker);

@@ -2,8 +2,8 @@
 
 use crate::faults::scene::{Scene, await_retry};
 use crate::support::postgres::Postgres;
-use crate::support::process;
 use crate::support::proxy::Fault;
+use crate::support::{process, wait};
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
@@ -41,7 +41,8 @@ fn check_outage(bring_down: fn(&mut Postgres)) {
         postgres.start();
     });
     scene.assert_promise_kept();
-    worker.await_log("recovered");
+    let recovered = worker.await_log("recovered");
+    assert!(recovered["dependency"] == "postgres" && recovered["after_s"].is_u64(), "{recovered}");
 }
 
 #[test]
@@ -121,6 +122,34 @@ fn a_commit_whose_reply_is_lost_is_not_applied_again() {
     scene.assert_promise_kept();
     // One for each round's redelivery, so it was not the inbox that caught the batch.
     assert!(worker.metric("duplicates_total") <= 3.0);
+}
+
+/// The former primary comes back unfenced, and is first in the list of hosts.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn after_a_failover_no_connection_goes_back_to_the_former_primary() {
+    let mut former = Postgres::started();
+    let mut scene = Scene::on_postgres(&former);
+    let successor = former.standby();
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", former.port, successor.port);
+    let worker = scene.settled(&scene.via(&hosts, ""));
+    former.stop();
+    scene.follow(&successor);
+    scene.db.execute("SELECT pg_promote()");
+    scene.publish_round();
+    scene.await_applied();
+
+    former.start();
+    let sessions = format!("FROM pg_stat_activity WHERE usename = '{}'", scene.role);
+    scene.db.execute(&format!("SELECT pg_terminate_backend(pid) {sessions}"));
+    let conflicts = worker.metric("position_conflicts_total");
+    scene.publish_round();
+    wait::until("the worker to connect again", || {
+        assert_eq!(former.open("postgres").value::<i64>(&format!("SELECT count(*) {sessions}")), 0);
+        scene.db.value::<i64>(&format!("SELECT count(*) {sessions}")) > 0
+    });
+    scene.assert_promise_kept();
+    assert_eq!(worker.metric("position_conflicts_total"), conflicts);
 }
 
 /// No record arrives after the restore, so the worker has to notice by itself.

@@ -3,9 +3,12 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::thread;
 
+use chrono::{DateTime, Utc};
+
 use super::disagreements::warnings;
-use super::{await_fresh, strict_status};
+use super::{await_fresh, lag, strict_status};
 use crate::faults::old_brokers::KAFKA_2_1;
+use crate::faults::scene::Scene;
 use crate::support::events::{Event, Source, company, user, users};
 use crate::support::kafka::{ApiLimits, Gateway, Kafka, Version};
 use crate::support::kcat::Kcat;
@@ -46,6 +49,45 @@ fn a_mistyped_group_waits_even_through_a_restart_of_the_right_one() {
     right.await_not_ready("-typo of Kafka cluster");
     right.await_metric("assigned_partitions", 0);
     wait::until_eq(|| world.kafka.group_size(&world.group), 0);
+}
+
+/// The newcomer happens to reach the database first, when the lease looks long abandoned.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn time_in_which_the_database_was_away_does_not_count_against_the_holder() {
+    let mut postgres = Postgres::started();
+    let scene = Scene::on_postgres(&postgres);
+    let mut right = scene.settled(&scene.app);
+    let newcomer = scene.app.set("group", format!("{}-typo", scene.group)).spawn();
+    newcomer.await_not_ready("being filled by");
+    right.stop();
+    postgres.stop();
+    newcomer.await_log("not-stamped");
+    postgres.start();
+    scene
+        .db
+        .execute("UPDATE wallet.identity_sync_lease SET renewed_at = now() - interval '1 hour'");
+
+    let seen_at = "SELECT max(seen_at) FROM wallet.identity_sync_instances";
+    for _ in 0..4 {
+        let before: DateTime<Utc> = scene.db.value(seen_at);
+        wait::until("another stamp", || scene.db.value::<DateTime<Utc>>(seen_at) > before);
+    }
+    assert_eq!(newcomer.logged("assigned").len(), 0);
+    let _right = scene.settled(&scene.app);
+    scene.assert_promise_kept();
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn an_instance_that_is_kept_out_does_not_report_the_holders_freshness() {
+    let world = World::new(Version::V3);
+    let right = world.spawn_caught_up(&world.app);
+    let newcomer = world.app.set("group", format!("{}-typo", world.group)).spawn();
+    await_fresh(&world.db, Source::User);
+    wait::until("the newcomer to lag", || lag(&newcomer) > 10.0);
+    assert_eq!(newcomer.metric("fresh_as_of_timestamp_seconds"), 0.0);
+    right.await_metric("lag_seconds", 0);
 }
 
 #[test]

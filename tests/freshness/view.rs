@@ -87,18 +87,20 @@ fn a_partition_added_while_running_counts_at_once() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn it_is_about_the_topic_that_the_latest_instance_reads() {
-    let world = World::new(Version::V3);
-    let _old = world.app.spawn();
+fn it_is_about_the_topic_that_is_read_now() {
+    let world = World::on(Kafka::shared(Version::V3), Postgres::shared(), 2);
+    let mut old = world.app.spawn();
     await_fresh(&world.db, Source::User);
+    old.stop();
     let renamed = format!("{}-renamed", world.users);
+    world.kafka.create_topic(&renamed, 1);
+    let transaction = Transaction::begin(world.kafka, &renamed, &users(0..5));
     let _new = world.app.set("users-topic", &renamed).spawn();
     wait::until_eq(|| fresh_as_of(&world.db, Source::User), None);
     await_fresh(&world.db, Source::Company);
     assert_eq!(fresh_as_of(&world.db, Source::User), None);
 
-    world.kafka.create_topic(&renamed, 1);
-    world.kcat.produce(&renamed, &users(0..5));
+    transaction.commit();
     await_fresh(&world.db, Source::User);
     assert_eq!(world.db.row_count(), 5);
 }
@@ -131,16 +133,33 @@ fn it_stands_still_with_the_worker_and_goes_back_with_the_positions() {
 
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
-fn stamps_go_on_under_every_lock_that_stops_the_writers() {
+fn stamps_go_on_under_the_locks_that_stop_the_writers_and_pass_over_a_locked_position() {
     let world = World::new(Version::V3);
     let _worker = world.spawn_caught_up(&world.app);
     let mut holder = world.db.connect();
     let locks = format!(
         "BEGIN; SELECT pg_advisory_xact_lock({WRITERS_LOCK});
-         LOCK wallet.user_display_replicas; SELECT FROM wallet.identity_sync_positions FOR UPDATE"
+         LOCK wallet.user_display_replicas;
+         SELECT FROM wallet.identity_sync_positions WHERE source = 'company' FOR UPDATE"
     );
     holder.batch_execute(&locks).unwrap();
     await_fresh(&world.db, Source::User);
+}
+
+/// Under steady traffic, and with a slow server, a position's row is nearly always locked.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_batch_stamps_the_position_that_it_moves() {
+    let scene = Scene::shared();
+    scene.db.execute(
+        "CREATE FUNCTION ignore() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+         CREATE TRIGGER only_batches BEFORE UPDATE ON wallet.identity_sync_positions FOR EACH ROW
+             WHEN (new.next_offset = old.next_offset AND new.fresh_as_of > old.fresh_as_of)
+             EXECUTE FUNCTION ignore()",
+    );
+    let _worker = scene.settled(&scene.app);
+    wait::for_some("a first stamp", || fresh_as_of(&scene.db, Source::User));
+    scene.under_traffic(|| await_fresh(&scene.db, Source::User));
 }
 
 #[test]
@@ -153,12 +172,12 @@ fn idle_partitions_do_not_ask_for_their_positions() {
     let _worker = world.spawn_caught_up(&world.app);
     await_fresh(&world.db, Source::User);
     let count = |text| postgres.log().matches(text).count();
-    let counts = || [count("BEGIN"), count("UPDATE wallet.identity_sync_stamps")];
+    let counts = || [count("positions WHERE topic = $1 AND"), count("WITH this AS")];
     let before = counts();
     wait::until("six stamps", || counts()[1] >= before[1] + 6);
     // The 16 partitions would have asked twice each. A slow stamp may make them ask once.
-    let others = (counts()[0] - before[0]).saturating_sub(6);
-    assert!(others < 24, "{others} other transactions");
+    let questions = counts()[0] - before[0];
+    assert!(questions < 24, "{questions} questions");
 }
 
 mod slow {

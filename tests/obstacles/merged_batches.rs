@@ -112,7 +112,7 @@ fn assert_spaced_out(events_in_each: i64) {
          CREATE TRIGGER dawdle BEFORE UPDATE OF next_offset ON wallet.identity_sync_positions
              FOR EACH ROW EXECUTE FUNCTION dawdle()",
     );
-    let _worker = wallet.start();
+    let _worker = wallet.spawn_caught_up(&wallet.app.set("writers", 1));
     let long_gaps = "SELECT count(*) FILTER (WHERE gap > '0.2 s') FROM (
         SELECT at - lag(at) OVER (ORDER BY at) AS gap FROM moves ORDER BY at DESC LIMIT 8) latest";
     let mut sent = 0;

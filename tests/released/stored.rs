@@ -26,7 +26,7 @@ impl Stored {
             SELECT format('SELECT (%s)::text FROM wallet.%I',
                           string_agg(quote_ident(column_name), ', '), table_name)
             FROM information_schema.columns
-            WHERE table_schema = 'wallet' AND table_name !~ '_(notes|settlements|imports|dumps)$'
+            WHERE table_schema = 'wallet' AND table_name !~ '_(notes|settlements|imports|dumps|stamps)$'
               AND column_name !~ '^(superseded_.*|epoch_offset|failed_offset|was_replaced)$'
             GROUP BY table_name";
         let database = Postgres::shared().database();

@@ -60,7 +60,10 @@ fn publish(world: &World, events: &[Event]) {
 
 #[test]
 fn migrate_keeps_every_stored_value() {
-    STORED.assert_migrate_keeps_every_value();
+    let db = STORED.assert_migrate_keeps_every_value();
+    let stamped = "SELECT count(*) FROM wallet.identity_sync_freshness
+                   WHERE fresh_as_of = '2026-12-30 07:53:59.889239+00'";
+    assert_eq!(db.value::<i64>(stamped), 2);
 }
 
 #[test]

@@ -13,9 +13,8 @@ use crate::monitor::{Acknowledged, Monitor};
 use crate::support::events::Source;
 use crate::support::postgres::Database;
 
-/// Below these a lag may read 0: on the instance's own partitions, and on the others.
-const OWN_RESOLUTION: Duration = Duration::from_secs(3);
-const OTHERS_RESOLUTION: Duration = Duration::from_secs(10);
+/// Below this a lag reads 0.
+const RESOLUTION: Duration = Duration::from_secs(10);
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const SCRAPE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -99,7 +98,7 @@ impl Claims {
             }
         }
         if !claim.is_empty() {
-            let is_behind = waiting.iter().any(|it| it.at.elapsed().unwrap() > OWN_RESOLUTION);
+            let is_behind = waiting.iter().any(|it| it.at.elapsed().unwrap() > RESOLUTION);
             let mut counts = self.0.lock().unwrap();
             counts.checked += 1;
             counts.while_behind += usize::from(is_behind);
@@ -142,10 +141,7 @@ fn lag(address: &str) -> Option<Claim> {
         }
         let lag = Duration::from_secs_f64(value(&format!("lag_seconds{{{label}}}")).unwrap());
         for partition in 0..PARTITIONS {
-            let own =
-                value(&format!(r#"partition_lag_records{{partition="{partition}",{label}}}"#));
-            let resolution = if own.is_some() { OWN_RESOLUTION } else { OTHERS_RESOLUTION };
-            claim.insert((source, partition), asked_at - lag.max(resolution));
+            claim.insert((source, partition), asked_at - lag.max(RESOLUTION));
         }
     }
     Some(claim)

@@ -19,6 +19,15 @@ fn kafka_and_postgres_do_not_know_each_other_and_the_core_knows_neither() {
     }
 }
 
+#[test]
+fn only_the_crate_roots_and_the_record_lie_loose_at_the_top() {
+    let mut files = entries_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    files.retain(|entry| entry.is_file());
+    files.sort();
+    let names = Vec::from_iter(files.iter().map(|file| file.file_name().unwrap()));
+    assert_eq!(names, ["lib.rs", "main.rs", "record.rs"]);
+}
+
 /// The entries of `src/` that name a top-level module, in order.
 fn importers_of(module: &str) -> Vec<String> {
     let mut entries = entries_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));

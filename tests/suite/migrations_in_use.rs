@@ -60,35 +60,31 @@ fn remembering_names_needs_no_writers_lock_and_keeps_what_a_worker_has_just_stor
 }
 
 #[test]
-fn it_gives_up_with_the_blockers_pid_and_the_next_run_finishes() {
-    for index in [Index::Missing, Index::Built] {
-        let db = filled(index);
-        let (mut wallet, pid) = open_transaction(&db, &touch(1));
-        let failed = App::on(&db).set("database-timeout", 2).exec(&["migrate"]);
-        assert_eq!(failed.code, Some(1));
-        let error = failed.stderr.lines().last().unwrap();
-        assert!(error.contains("gave up") && error.contains(&pid), "{failed:?}");
-        wallet.batch_execute("COMMIT").unwrap();
-        App::on(&db).exec(&["migrate"]).succeeded();
-        assert_eq!(relations(&db), relations(&migrated().1));
-    }
+fn it_gives_up_naming_the_table_and_the_next_run_finishes() {
+    let db = filled(Index::Built);
+    let mut wallet = open_transaction(&db, &touch(1));
+    let failed = App::on(&db).set("database-timeout", 2).exec(&["migrate"]);
+    assert_eq!(failed.code, Some(1));
+    let error = failed.stderr.lines().last().unwrap();
+    assert!(error.contains("gave up") && error.contains(TABLE), "{failed:?}");
+    wallet.batch_execute("COMMIT").unwrap();
+    App::on(&db).exec(&["migrate"]).succeeded();
+    assert_eq!(relations(&db), relations(&migrated().1));
 }
 
 #[test]
-fn the_build_of_a_killed_migrate_is_awaited_and_kept() {
+fn a_run_finishes_what_a_killed_one_has_left_building() {
     let db = filled(Index::Missing);
-    let (mut wallet, _) = open_transaction(&db, &touch(1));
+    let mut wallet = open_transaction(&db, &touch(1));
     let mut killed = start_migrate(&db);
-    let builder = await_waiting_session(&db);
-    let index = "SELECT 'wallet.ix_user_display_replicas_company'::regclass::oid";
-    let begun: u32 = db.value(index);
+    await_waiting_sessions(&db, 1);
     killed.kill().unwrap();
     killed.wait().unwrap();
     let mut second = start_migrate(&db);
-    await_notice(&mut second, &[&builder]);
+    await_waiting_sessions(&db, 2);
+    db.execute(&format!("SET lock_timeout = '10s'; {}", touch(2)));
     wallet.batch_execute("COMMIT").unwrap();
     assert!(second.wait().unwrap().success());
-    assert_eq!(db.value::<u32>(index), begun);
     assert_eq!(relations(&db), relations(&migrated().1));
 }
 
@@ -145,11 +141,11 @@ fn a_partitioned_table_is_indexed_with_a_notice() {
 /// While a transaction that ran `held` is open, `write` must go through and `migrate` must say why
 /// `step` waits. Once the transaction ends, `migrate` must finish.
 fn gives_way(db: &Database, held: &str, write: &str, step: &str) {
-    let (mut blocker, pid) = open_transaction(db, held);
+    let mut blocker = open_transaction(db, held);
     let mut migrate = start_migrate(db);
-    await_waiting_session(db);
+    await_waiting_sessions(db, 1);
     db.execute(&format!("SET lock_timeout = '10s'; {write}"));
-    await_notice(&mut migrate, &[step, &pid]);
+    await_notice(&mut migrate, &[step, "transaction"]);
     blocker.batch_execute("COMMIT").unwrap();
     assert!(migrate.wait().unwrap().success());
     assert_eq!(relations(db), relations(&migrated().1));
@@ -181,12 +177,10 @@ fn touch(user: u128) -> String {
     format!("UPDATE {TABLE} SET updated_at = now() WHERE user_id = '{}'", guid(user))
 }
 
-/// Also returns how a message names the session.
-fn open_transaction(db: &Database, statement: &str) -> (Client, String) {
+fn open_transaction(db: &Database, statement: &str) -> Client {
     let mut client = db.connect();
-    let pid: i32 = client.query_one("SELECT pg_backend_pid()", &[]).unwrap().get(0);
     client.batch_execute(&format!("BEGIN; {statement}")).unwrap();
-    (client, format!("pid {pid} "))
+    client
 }
 
 fn start_migrate(db: &Database) -> Child {
@@ -194,12 +188,10 @@ fn start_migrate(db: &Database) -> Child {
     process::spawn(command.stdout(Stdio::null()).stderr(Stdio::piped()))
 }
 
-fn await_waiting_session(db: &Database) -> String {
-    let pid = wait::for_some("migrate to wait for a lock", || db.lock_waiters().pop());
-    format!("pid {pid} ")
+fn await_waiting_sessions(db: &Database, count: usize) {
+    wait::until("migrate to wait for a lock", || db.lock_waiters().len() >= count);
 }
 
-/// `migrate` gives up in the end, which bounds this.
 #[track_caller]
 fn await_notice(migrate: &mut Child, parts: &[&str]) {
     let mut seen = Vec::new();

@@ -3,7 +3,7 @@
 use super::{CheckStatus, Report, passed};
 use crate::config::Settings;
 use crate::kafka::Cluster;
-use crate::postgres::Database;
+use crate::postgres::{Database, overview};
 use crate::record::Source;
 
 impl Report {
@@ -16,20 +16,19 @@ impl Report {
         database: &Database,
     ) {
         // An earlier check has named whatever keeps this from being read.
-        let Ok(freshness) = database.freshness() else { return };
+        let Ok(overview) = overview::read(database) else { return };
         let mut this = settings.instance();
         if self.count(CheckStatus::Failed) == 0 {
             let topic = cluster.topic(settings.topics.name(Source::User));
             this.cluster_id = topic.ok().map(|it| it.cluster_id);
         }
-        let kept_out =
-            this.cluster_id.as_ref().and_then(|id| freshness.lease.keeps_out(id, &this.group_id));
+        let kept_out = overview.keeps_out(&this);
         let mut warnings = Vec::from_iter(kept_out.map(|it| format!("a worker would wait: {it}")));
-        for found in freshness.running().flat_map(|other| this.disagreements_with(other)) {
+        for found in overview.running().flat_map(|other| this.disagreements_with(other)) {
             warnings.push(format!("{found}; give every instance the same, and restart"));
         }
         if warnings.is_empty() {
-            let count = freshness.running().count();
+            let count = overview.running().count();
             self.check("instances", || passed(format!("{count} running, and none that differs")));
         }
         for warning in warnings {

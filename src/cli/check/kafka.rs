@@ -9,9 +9,9 @@ use super::{CheckResult, Report, passed, warned};
 use crate::config::Settings;
 use crate::decode::{self, Verdict};
 use crate::kafka::{Cluster, Coordinator, Error, Operation, Scan};
-use crate::postgres::Database;
+use crate::postgres::{Database, overview};
 use crate::record::{Source, TopicPartition};
-use crate::worker::needs_headers;
+use crate::worker::{ForeignMembers, needs_headers};
 
 /// How many of each partition's newest offsets are decoded.
 const SAMPLE_SIZE: i64 = 20;
@@ -114,18 +114,17 @@ fn group(
     database: &Database,
 ) -> anyhow::Result<CheckResult> {
     let group = &settings.kafka.group;
-    let members = Coordinator::ask(cluster, group, Coordinator::foreign_members)?;
-    // A database that cannot be asked, as before `migrate`, has no positions to show.
-    if !members.is_empty() && !database.positions().is_ok_and(|it| !it.is_empty()) {
-        bail!(Error::ForeignMembers { group: group.clone(), members });
-    }
+    let members = Coordinator::ask(cluster, group, Coordinator::members)?;
+    // A database that cannot be asked, as before `migrate`, has no workers and no positions to show.
+    let foreign = ForeignMembers::among(&members, overview::read(database).ok().as_ref());
+    foreign.admit_newcomer(group)?;
     Coordinator::ask(cluster, group, |it| {
         it.check_join(&settings.topics.consumed(), settings.run.kafka_session_timeout)
     })?;
     ensure!(
-        members.is_empty(),
+        foreign.names.is_empty(),
         "members of another program ({}) take partitions of {group}; stop them, or give them a group of their own",
-        members.join(", ")
+        foreign.names.join(", ")
     );
     passed(format!("{group} can be joined"))
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::output::{Format, exit_status};
 use crate::config::{Settings, otel};
-use crate::dead_letter::OriginalSetting;
+use crate::decode::dead_letter::OriginalSetting;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -4,7 +4,8 @@ use anyhow::{bail, ensure};
 
 use super::{Report, passed};
 use crate::config::TopicSettings;
-use crate::postgres::{Blockage, Database, Error, Position};
+use crate::postgres::schema::{self, fitness, grants};
+use crate::postgres::{Blockage, Database, Error, Position, positions, probe};
 use crate::record::TopicPartition;
 use crate::repair::table;
 
@@ -15,7 +16,7 @@ impl Report {
         }
         self.check_schema(database);
         self.check("grants", || {
-            let missing = database.missing_grants()?;
+            let missing = database.unlocked(grants::missing)?;
             ensure!(missing.is_empty(), "the role needs GRANT {}", missing.join("; GRANT "));
             passed("sufficient")
         });
@@ -25,10 +26,11 @@ impl Report {
     /// Reports what the workers are stuck on. If that cannot be read, an earlier check has said
     /// why.
     fn check_progress(&mut self, database: &Database, topics: &TopicSettings) {
-        if database.is_standby_silent().unwrap_or(false) {
+        if probe::is_standby_silent(database).unwrap_or(false) {
             self.warn("progress", Error::Standby.to_string());
         }
-        let mut positions = Vec::from_iter(database.positions().unwrap_or_default());
+        let mut positions =
+            Vec::from_iter(database.unlocked(positions::read_all).unwrap_or_default());
         positions.retain(|(partition, _)| topics.source_of(&partition.topic).is_some());
         positions.sort_by_key(|(partition, _)| (partition.topic.clone(), partition.index));
         for (partition, Position { blockage, next_offset, .. }) in positions {
@@ -45,7 +47,7 @@ impl Report {
     }
 
     fn check_schema(&mut self, database: &Database) {
-        let fitness = match database.fitness() {
+        let fitness = match fitness::read(database) {
             Ok(fitness) => fitness,
             Err(error) => {
                 self.check("schema", || Err(error.into()));
@@ -55,7 +57,7 @@ impl Report {
         for fault in &fitness.faults {
             self.check("schema", || bail!("{fault}"));
         }
-        let migrations = database.check_migrations();
+        let migrations = schema::check_migrations(database);
         if migrations.is_err() || fitness.faults.is_empty() {
             self.check("schema", || passed(migrations.map(|()| "up to date")?));
         }

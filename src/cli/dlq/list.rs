@@ -9,7 +9,7 @@ use super::each_letter;
 use super::originals::{Originals, Unavailable};
 use crate::cli::output::{self, Format};
 use crate::config::{KafkaSettings, TopicSettings};
-use crate::dead_letter::{DeadLetter, Original};
+use crate::decode::dead_letter::{DeadLetter, Original};
 
 #[derive(clap::Args)]
 pub struct Args {

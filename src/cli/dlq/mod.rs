@@ -5,7 +5,7 @@ mod originals;
 mod redrive;
 
 use crate::config::TopicSettings;
-use crate::dead_letter::DeadLetter;
+use crate::decode::dead_letter::DeadLetter;
 use crate::kafka::{Cluster, Scan};
 use crate::repair::progress;
 

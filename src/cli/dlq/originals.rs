@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use crate::config::TopicSettings;
-use crate::dead_letter::DeadLetter;
+use crate::decode::dead_letter::DeadLetter;
 use crate::kafka::{Cluster, Error, FetcherSetting, Scan};
 use crate::record::{Record, TopicPartition};
 

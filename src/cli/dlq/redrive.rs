@@ -10,9 +10,11 @@ use super::originals::Originals;
 use crate::cli::advice::{self, FillBlanks};
 use crate::cli::output::{self, Format};
 use crate::config::{ToolSettings, row_settings};
-use crate::dead_letter::DeadLetter;
+use crate::decode::dead_letter::DeadLetter;
 use crate::decode::{self, Decoded, MetadataNames, Verdict};
 use crate::postgres::Database;
+use crate::postgres::overview;
+use crate::postgres::schema;
 use crate::record::Place;
 use crate::repair::counts::Counts;
 use crate::repair::judge::Obstacle;
@@ -70,9 +72,9 @@ struct Redrive<'a> {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let ToolSettings { database, kafka, topics, metadata, apply } = &args.settings;
     let (database, cluster) = (database.database(1)?, kafka.cluster()?);
-    database.check_schema()?;
+    schema::check(&database)?;
     let ours = row_settings(Some(apply), Some(topics), Some(metadata));
-    let warnings = advice::warnings(&database.disagreements(&ours)?);
+    let warnings = advice::warnings(&overview::disagreements(&database, &ours)?);
     let mut redrive = Redrive {
         args,
         database,

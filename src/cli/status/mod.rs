@@ -14,9 +14,9 @@ use self::partitions::PartitionLine;
 use self::verdict::Assessment;
 use super::output::{self, Format, exit_status, printable};
 use crate::config::{DatabaseSettings, KafkaSettings, TopicSettings, row_settings};
-use crate::instance::Instance;
 use crate::kafka::Coordinator;
-use crate::postgres::Freshness;
+use crate::postgres::instance::Instance;
+use crate::postgres::{Overview, overview, probe, schema};
 use crate::record::Source;
 use crate::repair::notes::{self, OpenNote};
 use crate::repair::table::{self, RowCounts};
@@ -77,21 +77,21 @@ struct InstanceLine<'a> {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (database, cluster) = (args.database.read_only_database(1)?, args.kafka.cluster()?);
-    database.check_migrations()?;
+    schema::check_migrations(&database)?;
     let members = Coordinator::ask(&cluster, &args.kafka.group, Coordinator::members)?;
     let ends = partitions::ask_ends(&cluster, &args.topics)?;
 
     // The positions are read after the ends, so that traffic in between does not look like lag.
-    let (freshness, positions) = (database.freshness()?, database.positions()?);
-    let kept_out = ends
-        .first()
-        .and_then(|it| freshness.lease.keeps_out(&it.log.cluster_id, &args.kafka.group));
-    let is_standby_silent = database.is_standby_silent()?;
-    let line = |end| PartitionLine::new(end, &members, &positions, &freshness, is_standby_silent);
+    let overview = overview::read(&database)?;
+    let cluster_id = ends.first().map(|bounds| bounds.log.cluster_id.as_str());
+    let kept_out = overview.lease.keeps_out(cluster_id, &args.kafka.group);
+    let is_standby_silent = probe::is_standby_silent(&database)?;
+    let line = |end| PartitionLine::new(end, &members, &overview, is_standby_silent);
     let partitions: Vec<_> = ends.into_iter().map(line).collect();
-    let differing = database.disagreements(&row_settings(None, Some(&args.topics), None))?;
+    let differing =
+        overview::disagreements(&database, &row_settings(None, Some(&args.topics), None))?;
     let mut warnings = super::advice::warnings(&differing);
-    warnings.extend(verdict::warnings(&freshness, members.len()));
+    warnings.extend(verdict::warnings(&overview, &members));
     let counts = table::row_counts(&database);
     warnings.extend(counts.as_ref().err().map(|it| format!("The rows were not counted: {it}")));
     // Whether a note is open depends on its row, so a table that is locked hides the notes too.
@@ -104,9 +104,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let report = Report {
         assessment: Assessment::of(&partitions, kept_out, warnings),
         details: Details {
-            freshness: Source::BOTH.map(|source| FreshnessLine::of(source, &freshness)),
+            freshness: Source::BOTH.map(|source| FreshnessLine::of(source, &overview)),
             partitions,
-            instances: freshness.running().collect(),
+            instances: overview.running().collect(),
             notes,
             counts: counts.unwrap_or_default(),
         },
@@ -135,9 +135,9 @@ impl Report<'_> {
 }
 
 impl FreshnessLine {
-    fn of(source: Source, freshness: &Freshness) -> FreshnessLine {
-        let time = freshness.of(source).fresh_as_of;
-        let age_seconds = time.map(|time| freshness.age(time).as_secs());
+    fn of(source: Source, overview: &Overview) -> FreshnessLine {
+        let time = overview.fresh_as_of(source);
+        let age_seconds = time.map(|time| overview.age(time).as_secs());
         FreshnessLine { source, fresh_as_of: time.map(|it| it.trunc_subsecs(0)), age_seconds }
     }
 }

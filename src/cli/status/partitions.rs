@@ -1,19 +1,17 @@
 //! Where each partition stands: its end in Kafka beside its position and stamp in PostgreSQL.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::config::TopicSettings;
 use crate::kafka::{Cluster, Error, GroupMember, Scan};
-use crate::postgres::{self, Freshness, Position};
+use crate::postgres::{self, Overview};
 use crate::record::{Log, Source, TopicPartition};
 
 /// A partition's offsets as its leader gave them.
 pub struct LogBounds {
     pub log: Log,
-    source: Source,
     partition: TopicPartition,
     start: i64,
     last_stable: i64,
@@ -50,7 +48,6 @@ pub fn ask_ends(cluster: &Cluster, topics: &TopicSettings) -> Result<Vec<LogBoun
             let readable = cluster.following(|| scan.reader.offsets())?;
             found.push(LogBounds {
                 log: scan.reader.log().clone(),
-                source,
                 partition: scan.partition,
                 start: readable.start,
                 last_stable: readable.end,
@@ -65,13 +62,12 @@ impl PartitionLine {
     pub fn new(
         bounds: LogBounds,
         members: &[GroupMember],
-        positions: &HashMap<TopicPartition, Position>,
-        freshness: &Freshness,
+        overview: &Overview,
         is_standby_silent: bool,
     ) -> PartitionLine {
-        let LogBounds { log, source, partition, start, last_stable, end } = bounds;
-        let position = freshness.position(&log, partition.index).map(|it| it.next_offset);
-        let stored = positions.get(&partition).filter(|_| position.is_some());
+        let LogBounds { log, partition, start, last_stable, end } = bounds;
+        let stored = overview.position(&log, partition.index);
+        let position = stored.map(|stored| stored.next_offset);
         let transaction = (last_stable < end).then(|| {
             format!("an open transaction holds back the records from offset {last_stable}")
         });
@@ -79,10 +75,7 @@ impl PartitionLine {
         // This cause cannot be stored, since no write gets through.
         let standby = (is_standby_silent && lag > 0).then(|| postgres::Error::Standby.to_string());
         let failure = standby.or(stored.and_then(|it| Some(it.blockage.as_ref()?.cause.clone())));
-        let stamps = freshness.of(source);
-        let is_same_topic = stamps.topic.as_ref() == Some(&partition.topic)
-            && stamps.topic_id == Some(log.topic_id);
-        let stamp = stamps.stamp(partition.index).filter(|_| is_same_topic && position.is_some());
+        let stamp = stored.and_then(|stored| stored.fresh_as_of);
         let owner = members.iter().find(|member| member.partitions.contains(&partition));
         PartitionLine {
             owner: owner.map(ToString::to_string),
@@ -93,7 +86,7 @@ impl PartitionLine {
             lag,
             is_stuck: failure.is_some(),
             cause: failure.or(transaction),
-            age: if lag == 0 { Some(Duration::ZERO) } else { stamp.map(|it| freshness.age(it)) },
+            age: if lag == 0 { Some(Duration::ZERO) } else { stamp.map(|it| overview.age(it)) },
         }
     }
 

@@ -3,8 +3,10 @@
 use serde::Serialize;
 
 use super::partitions::PartitionLine;
-use crate::postgres::Freshness;
+use crate::kafka::GroupMember;
+use crate::postgres::Overview;
 use crate::replica::SLA;
+use crate::worker::ForeignMembers;
 
 #[derive(Serialize)]
 pub struct Assessment {
@@ -109,10 +111,9 @@ impl Assessment {
     }
 }
 
-/// Warns of instances that disagree or are not recorded. `members` is the size of the consumer
-/// group.
-pub fn warnings(freshness: &Freshness, members: usize) -> Vec<String> {
-    let running: Vec<_> = freshness.running().collect();
+/// Warns of instances that disagree, and of members of the group that are none of them.
+pub fn warnings(overview: &Overview, members: &[GroupMember]) -> Vec<String> {
+    let running: Vec<_> = overview.running().collect();
     let mut warnings = Vec::new();
     if let Some((first, others)) = running.split_first() {
         for found in others.iter().flat_map(|other| first.disagreements_with(other)) {
@@ -122,10 +123,10 @@ pub fn warnings(freshness: &Freshness, members: usize) -> Vec<String> {
             ));
         }
     }
-    if let unlisted @ 1.. = members.saturating_sub(running.len()) {
+    for member in ForeignMembers::among(members, Some(overview)).names {
         warnings.push(format!(
-            "Nothing is recorded of {unlisted} of the group's members: another program, or an \
-             instance that cannot write."
+            "{member} is in the group, but does not write to this database. Stop it, or give it a \
+             group of its own."
         ));
     }
     warnings

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::advice;
 use super::output::{self, Format};
 use crate::config::ToolSettings;
+use crate::postgres::overview;
 use crate::record::Source;
 use crate::repair::comparison::{Comparison, ComparisonScope};
 use crate::repair::judge::{Advice, Finding};
@@ -92,8 +93,8 @@ fn compare(args: &Args) -> anyhow::Result<Report> {
     let are_late = match comparison.is_rehearsal {
         true => [true; 2],
         false => {
-            let freshness = comparison.database.freshness()?;
-            Source::BOTH.map(|source| freshness.is_over_sla(source))
+            let overview = overview::read(&comparison.database)?;
+            Source::BOTH.map(|source| overview.is_over_sla(source))
         }
     };
 

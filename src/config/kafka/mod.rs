@@ -15,7 +15,7 @@ use self::sasl::SaslSettings;
 use super::tidy::{Tidy, name};
 use super::{BadSettings, seconds};
 use crate::kafka::{Address, Cluster, Security};
-use crate::tls::{TlsFile, TlsFiles};
+use crate::sys::tls::{TlsFile, TlsFiles};
 
 #[derive(Args)]
 #[command(next_help_heading = "Kafka")]

@@ -15,7 +15,7 @@ use crate::config::proxy;
 use crate::config::secret::Secret;
 use crate::config::tidy::Tidy;
 use crate::kafka::{Credentials, Extension, Issuer, Mechanism, ReadSecret, Tokens};
-use crate::tls::TlsFiles;
+use crate::sys::tls::TlsFiles;
 
 #[derive(Args)]
 pub struct SaslSettings {

@@ -15,7 +15,7 @@ use crate::kafka::Cluster;
 use crate::kafka::connection::CLIENT_ID;
 use crate::kafka::leader::Leader;
 use crate::record::{Record, TopicPartition};
-use crate::threads;
+use crate::sys::threads;
 
 pub struct KafkaCrate {
     requests: Sender<CrateRequest>,

@@ -227,10 +227,13 @@ impl Reader {
     }
 
     fn reconnect(&mut self) -> Result<Leader, Error> {
-        let leader = Leader::find(&self.cluster, &self.partition)?;
+        let mut leader = Leader::find(&self.cluster, &self.partition)?;
         if leader.log() != self.log {
             return Err(Error::Discontinuity(Discontinuity::TopicReplaced));
         }
+        // A new leader's high watermark may lag behind what the last one acknowledged. A fetch would
+        // report it all the same, but this request fails until it has caught up (KIP-207).
+        leader.offset_at(Bound::HighWatermark)?;
         self.route.reconsider(&self.cluster, &leader)?;
         self.is_validated = false;
         Ok(leader)

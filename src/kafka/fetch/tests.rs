@@ -6,8 +6,8 @@ use bytes::BufMut;
 
 use super::FetchItem;
 use super::batches::RecordBatches;
-use crate::fuzzing;
 use crate::record::{MAX_VALUE_BYTES, Record, Value};
+use crate::sys::fuzzing;
 
 #[derive(Clone, Copy, Debug)]
 enum Codec {

@@ -8,12 +8,12 @@ use kafka_protocol::messages::{ConsumerGroupDescribeRequest, DescribeGroupsReque
 use super::Coordinator;
 use super::assignment::assigned_partitions;
 use crate::kafka::Error;
-use crate::kafka::connection::CLIENT_ID;
 use crate::record::TopicPartition;
 
+#[derive(Clone)]
 pub struct GroupMember {
     id: String,
-    client_id: String,
+    pub client_id: String,
     host: String,
     pub partitions: Vec<TopicPartition>,
 }
@@ -34,12 +34,6 @@ impl Coordinator {
             partitions: assigned_partitions(member.member_assignment),
         });
         Ok(members.collect())
-    }
-
-    /// The members that belong to another program than this one, as [`GroupMember`] shows them.
-    pub fn foreign_members(&mut self) -> Result<Vec<String>, Error> {
-        let foreign = self.members()?.into_iter().filter(|member| member.client_id != CLIENT_ID);
-        Ok(foreign.map(|member| member.to_string()).collect())
     }
 
     fn members_of_newer_protocol(&mut self) -> Result<Vec<GroupMember>, Error> {

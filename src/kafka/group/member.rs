@@ -23,6 +23,8 @@ use crate::record::TopicPartition;
 pub struct Member {
     cluster: Cluster,
     group: String,
+    /// The name under which the group's other members see this one.
+    client_id: String,
     topics: Vec<String>,
     session_timeout: Duration,
     coordinator: Option<Coordinator>,
@@ -47,6 +49,7 @@ impl Member {
     pub fn new(
         cluster: Cluster,
         group: String,
+        client_id: String,
         topics: Vec<String>,
         session_timeout: Duration,
     ) -> Member {
@@ -54,6 +57,7 @@ impl Member {
         Member {
             cluster,
             group,
+            client_id,
             topics,
             session_timeout,
             coordinator: None,
@@ -61,6 +65,11 @@ impl Member {
             generation: -1,
             assigned: None,
         }
+    }
+
+    /// Whether the coordinator has yet to give this member an id, or has taken it away.
+    pub fn is_newcomer(&self) -> bool {
+        self.id.is_empty()
     }
 
     pub fn generation(&self) -> i32 {
@@ -71,6 +80,7 @@ impl Member {
     /// session timeout.
     pub fn join(&mut self) -> Result<GroupOutcome<Vec<TopicPartition>>, Error> {
         self.as_member(|member, coordinator| {
+            coordinator.connection.client_id = StrBytes::from_string(member.client_id.clone());
             let request =
                 coordinator.join_request(member.id.clone(), &member.topics, member.session_timeout);
             let joined = coordinator.connection.call_waiting(

@@ -12,8 +12,8 @@ use ureq::http::Uri;
 use ureq::{Agent, Proxy};
 
 use super::ReadSecret;
-use crate::threads::lock;
-use crate::tls::TlsFiles;
+use crate::sys::threads::lock;
+use crate::sys::tls::TlsFiles;
 
 /// After a failed request, logins share its error for this long instead of asking again.
 const FAILURE_LIFETIME: Duration = Duration::from_secs(1);

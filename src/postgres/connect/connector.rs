@@ -1,5 +1,8 @@
-//! Opens a connection to the first suitable server.
+//! Opens a connection to the first suitable server, and then keeps to that one while it suits.
+//!
+//! A former primary that comes back may accept writes too, and each has positions of its own.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,7 +16,8 @@ use super::session::Session;
 use super::target::{Target, Wanted};
 use super::timeout_proxy::{ProxyState, TimeoutProxy};
 use crate::postgres::error::describe;
-use crate::tls::ConnectorCache;
+use crate::sys::threads::lock;
+use crate::sys::tls::ConnectorCache;
 
 const OLDEST_RELEASE: u32 = 13;
 
@@ -26,11 +30,21 @@ pub struct Connector {
     read_target: Box<dyn Fn() -> anyhow::Result<Target> + Send + Sync>,
     tls: ConnectorCache,
     server_count: u32,
+    /// The server of the latest connection.
+    current: Mutex<Option<ServerId>>,
+}
+
+#[derive(Clone, PartialEq)]
+struct ServerId {
+    address: String,
+    /// When the server was started, which tells apart those that one address may lead to.
+    started_at: String,
 }
 
 pub(super) struct ServerConnection {
     pub session: Session,
     pub proxy: TimeoutProxy,
+    server: ServerId,
 }
 
 /// What the server says of itself once we are logged in.
@@ -38,6 +52,7 @@ pub(super) struct ServerConnection {
 struct ServerInfo {
     /// The major release, such as 15.
     release: u32,
+    started_at: String,
     is_standby: bool,
     is_read_only: bool,
     transaction_timeout: Option<Duration>,
@@ -60,7 +75,8 @@ impl Connector {
         read_target: impl Fn() -> anyhow::Result<Target> + Send + Sync + 'static,
     ) -> anyhow::Result<Connector> {
         let (read_target, tls) = (Box::new(read_target), ConnectorCache::default());
-        let mut connector = Connector { read_target, tls, server_count: 0 };
+        let mut connector =
+            Connector { read_target, tls, server_count: 0, current: Mutex::default() };
         connector.server_count = connector.read_settings()?.0.servers.len() as u32;
         Ok(connector)
     }
@@ -73,7 +89,21 @@ impl Connector {
 
     /// Connects to the best server. The error says what was wrong with each server.
     pub(super) fn connect(&self, timeout: Duration) -> Result<ServerConnection, String> {
-        let (target, tls) = self.read_settings().map_err(|error| format!("{error:#}"))?;
+        let connection = self.find_server(timeout)?;
+        *lock(&self.current) = Some(connection.server.clone());
+        Ok(connection)
+    }
+
+    /// Whether no later connection has led to another server.
+    pub(super) fn is_current(&self, connection: &ServerConnection) -> bool {
+        lock(&self.current).as_ref() == Some(&connection.server)
+    }
+
+    fn find_server(&self, timeout: Duration) -> Result<ServerConnection, String> {
+        let (mut target, tls) = self.read_settings().map_err(|error| format!("{error:#}"))?;
+        if let Some(current) = &*lock(&self.current) {
+            target.servers.sort_by_key(|server| server.to_string() != current.address);
+        }
         let timeout = target.connect_timeout.map_or(timeout, |given| given.min(timeout));
         let (mut causes, mut fallback) = (Vec::new(), None);
         for server in &target.servers {
@@ -120,7 +150,11 @@ fn open(
         (Ok((client, info)), _) => {
             let is_direct = proxy.endpoints.is_some() && proxy.endpoints == info.endpoints;
             let session = Session::new(client, is_direct, info.transaction_timeout);
-            Ok((ServerConnection { session, proxy }, info))
+            let (address, started_at) = (server.to_string(), info.started_at.clone());
+            Ok((
+                ServerConnection { session, proxy, server: ServerId { address, started_at } },
+                info,
+            ))
         }
         (Err(_), ProxyState::CutAfter(silence)) => {
             Err(format!("silent for {} s", silence.as_secs()))
@@ -136,7 +170,8 @@ impl ServerInfo {
                    current_setting('server_version_num')::int / 10000,
                    concat_ws(' ', host(inet_client_addr()), inet_client_port(),
                                   host(inet_server_addr()), inet_server_port()),
-                   (SELECT nullif(setting, '0') FROM pg_settings WHERE name = 'transaction_timeout')";
+                   (SELECT nullif(setting, '0') FROM pg_settings WHERE name = 'transaction_timeout'),
+                   extract(epoch FROM pg_postmaster_start_time())";
         let mut info = ServerInfo::default();
         for message in client.simple_query(QUERY)? {
             if let SimpleQueryMessage::Row(row) = message {
@@ -146,6 +181,7 @@ impl ServerInfo {
                 info.endpoints = row.try_get(3)?.map(String::from);
                 let timeout_ms = row.try_get(4)?.and_then(|it| it.parse().ok());
                 info.transaction_timeout = timeout_ms.map(Duration::from_millis);
+                info.started_at = row.try_get(5)?.unwrap_or_default().to_owned();
             }
         }
         Ok(info)

@@ -8,7 +8,7 @@ use super::connector::{Connector, ServerConnection};
 use super::session::Session;
 use super::timeout_proxy::ProxyState;
 use crate::postgres::error::Error;
-use crate::watchdog::{self, BEAT_INTERVAL};
+use crate::sys::watchdog::{self, BEAT_INTERVAL};
 
 /// How much longer we wait than the server does. Its own timeout gives a better error than a cut
 /// connection.
@@ -114,7 +114,10 @@ impl ManageConnection for Manager {
 
     fn has_broken(&self, slot: &mut Slot) -> bool {
         match slot {
-            Slot::Open(connection) => connection.proxy.state() != ProxyState::Idle,
+            Slot::Open(connection) => {
+                connection.proxy.state() != ProxyState::Idle
+                    || !self.connector.is_current(connection)
+            }
             Slot::Failed { at, .. } => at.elapsed() > FAILURE_LIFETIME,
             Slot::Spent => true,
         }

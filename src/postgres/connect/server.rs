@@ -27,7 +27,7 @@ pub enum Server {
     },
 }
 
-/// The connection string's socket options. Each overrides what [`crate::net::connect`] sets.
+/// The connection string's socket options. Each overrides what [`crate::sys::net::connect`] sets.
 #[derive(Clone)]
 pub struct TcpOptions {
     /// `None` turns keepalives off.

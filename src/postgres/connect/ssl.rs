@@ -9,7 +9,7 @@ use postgres::config::{SslMode, SslNegotiation};
 use postgres_openssl::MakeTlsConnector;
 
 use super::options::Options;
-use crate::tls::{ConnectorCache, TlsFile, TlsFiles};
+use crate::sys::tls::{ConnectorCache, TlsFile, TlsFiles};
 
 #[derive(Clone)]
 pub struct Ssl {

@@ -18,8 +18,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::server::Server;
 use super::target::Target;
-use crate::net;
-use crate::threads::{self, lock};
+use crate::sys::net;
+use crate::sys::threads::{self, lock};
 
 /// How often a silent connection's deadline is checked.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);

@@ -35,25 +35,24 @@ pub struct Effect {
     pub contradicts_old_row: bool,
 }
 
-impl Database {
-    pub fn apply(
-        &self,
-        batch: &WriteBatch<'_>,
-        attempt: Attempt,
-    ) -> Result<Applied, FailedAttempt> {
-        self.transact(attempt, &batch.events, |session| self.apply_in(session, batch, attempt))
-    }
+pub fn commit(
+    database: &Database,
+    batch: &WriteBatch<'_>,
+    attempt: Attempt,
+) -> Result<Applied, FailedAttempt> {
+    database.transact(attempt, &batch.events, |session| within(database, session, batch, attempt))
+}
 
-    /// Applies the batch in a transaction that has begun.
-    pub fn apply_in(
-        &self,
-        session: &mut Session,
-        batch: &WriteBatch<'_>,
-        attempt: Attempt,
-    ) -> Result<Applied, Error> {
-        let fast_path = attempt.may_guess.then_some(&self.writing.fast_path);
-        apply(session, batch, fast_path).inspect_err(|_| self.writing.fast_path.forget())
-    }
+/// Applies the batch in a transaction that has begun.
+pub fn within(
+    database: &Database,
+    session: &mut Session,
+    batch: &WriteBatch<'_>,
+    attempt: Attempt,
+) -> Result<Applied, Error> {
+    let fast_path = &database.writing.fast_path;
+    apply(session, batch, (!attempt.is_retry).then_some(fast_path))
+        .inspect_err(|_| fast_path.forget())
 }
 
 fn apply(

@@ -40,19 +40,21 @@ pub struct Attempt {
     /// locked row.
     pub(super) locks_table: bool,
     /// Whether it waits for its rows before it takes the writers' lock.
-    pub locks_rows_first: bool,
+    pub(super) locks_rows_first: bool,
     pub(super) waits_long: bool,
     pub(super) statement_timeout: Duration,
     pub(super) row_lock_timeout: Duration,
     /// Whether it caches plans. For a few rows, planning a statement costs about as much as running
     /// it.
     pub(super) caches_plans: bool,
-    /// Whether it may take its keys to be new without looking.
-    pub(super) may_guess: bool,
+    /// Whether the last attempt failed. A retry shares no transaction, and never guesses that its
+    /// keys are new.
+    pub is_retry: bool,
 }
 
 #[derive(Clone)]
 pub struct FailedAttempt {
+    pub attempt: Attempt,
     pub(super) stage: Stage,
     pub error: Error,
     /// How long its last part ran.
@@ -72,7 +74,7 @@ impl Attempt {
             statement_timeout: timeout,
             row_lock_timeout: SHORT_WAIT,
             caches_plans: false,
-            may_guess: true,
+            is_retry: false,
         }
     }
 
@@ -100,8 +102,8 @@ impl Attempt {
         }
     }
 
-    /// This attempt, widened to a transaction that merges several partitions' user events.
-    pub fn merged(self, events: usize) -> Attempt {
+    /// This attempt, widened to a transaction that several partitions' user events share.
+    pub fn shared(self, events: usize) -> Attempt {
         let (locks_table, caches_plans) = (events > 0, events < LARGE_BATCH);
         let statement_timeout = SHARED_STATEMENT_TIMEOUT;
         Attempt { events, locks_table, caches_plans, statement_timeout, ..self }
@@ -115,15 +117,7 @@ impl Attempt {
 }
 
 impl FailedAttempt {
-    /// Whether it ended in a wait for another session or for a standby.
-    pub(super) fn has_waited(&self) -> bool {
-        matches!(
-            (self.stage, &self.error),
-            (_, Error::LockTimeout(_)) | (Stage::Commit, Error::Silent(_))
-        )
-    }
-
-    /// Whether each partition of a merged transaction would have failed in this way by itself.
+    /// Whether each partition of a shared transaction would have failed in this way by itself.
     pub fn concerns_all(&self) -> bool {
         matches!(self.stage, Stage::Connect | Stage::Table | Stage::WritersLock)
             || matches!(self.error, Error::Silent(_))

@@ -128,5 +128,9 @@ fn write(client: &mut Client, plan: &CompanyPlan, rules: Rules) -> Result<(), Er
                 FROM pg_class WHERE oid = 'wallet.user_display_replicas'::regclass)
          LIMIT 1"
     );
-    if client.query_typed(&left, &parameters)?.is_empty() { Ok(()) } else { Err(Error::Unwritten) }
+    if client.query_typed(&left, &parameters)?.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::unwritten())
+    }
 }

@@ -44,12 +44,12 @@ pub fn advance_and_enter<'a>(
     // The positions move first, since the keys are not asked for until HAVING has passed.
     let statement = format!(
         "WITH moved AS ({ADVANCE}), entered AS (
-             INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($7)
+             INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($10)
              ON CONFLICT DO NOTHING RETURNING key)
          SELECT ARRAY (SELECT key FROM entered), coalesce(max(took), 0),
                 EXISTS (SELECT FROM wallet.identity_sync_notes note
-                        WHERE id = ANY ($8) AND {NOT_CLOSED}),
-                EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id = ANY ($8))
+                        WHERE id = ANY ($11) AND {NOT_CLOSED}),
+                EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id = ANY ($11))
                     OR EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id IS NULL)
          FROM moved HAVING count(*) = cardinality($1)"
     );
@@ -81,15 +81,17 @@ fn key(id: &MessageId) -> String {
     [KEY_PREFIX, &id.0].concat()
 }
 
-impl Database {
-    /// Deletes one step's worth of entries older than seven days, and says how many.
-    pub fn prune_inbox(&self) -> Result<u64, Error> {
-        // Two instances may pick the same entries; the later one waits, then finds them gone.
-        const PRUNE: &str = "
-            DELETE FROM wallet.identity_sync_inbox WHERE key = ANY (ARRAY (
-                SELECT key FROM wallet.identity_sync_inbox
-                WHERE processed_at < now() - interval '7 days'
-                ORDER BY processed_at LIMIT $1))";
-        self.unlocked(|client| Ok(client.execute_typed(PRUNE, &[(&PRUNE_STEP, Type::INT8)])?))
+/// Deletes one step's worth of entries older than seven days, and says how many.
+pub fn prune(database: &Database) -> Result<u64, Error> {
+    const PRUNE: &str = "
+        DELETE FROM wallet.identity_sync_inbox WHERE key = ANY (ARRAY (
+            SELECT key FROM wallet.identity_sync_inbox
+            WHERE processed_at < now() - interval '7 days'
+            ORDER BY processed_at LIMIT $1))";
+    let parameters = [(&PRUNE_STEP as _, Type::INT8)];
+    match database.without_waiting(|client| Ok(client.execute_typed(PRUNE, &parameters)?)) {
+        // Another instance is pruning the same entries.
+        Err(Error::LockTimeout(_)) => Ok(0),
+        result => result,
     }
 }

@@ -1,23 +1,23 @@
 //! Every statement that changes a row: the transaction that applies a batch, and the stamps.
 
-mod apply;
+pub mod apply;
 mod attempt;
 mod companies;
 mod copy;
-mod inbox;
+pub mod diagnosis;
+pub mod inbox;
 mod insert_fast_path;
-pub(super) mod lease;
+pub mod lease;
 mod names;
 pub mod notes;
+mod plan;
 mod policy;
-pub(super) mod positions;
-mod probe;
-mod retry;
+pub mod positions;
+pub mod probe;
 mod row_locks;
-mod stamp;
-mod stuck;
-mod suspect;
-pub(super) mod transaction;
+pub mod stamp;
+pub mod stuck;
+mod transaction;
 pub mod users;
 pub mod voids;
 
@@ -25,10 +25,10 @@ use std::sync::Mutex;
 
 pub use apply::{Applied, Effect, WriteBatch};
 pub use attempt::{Attempt, FailedAttempt, Lock};
-pub use policy::Policy;
+pub use plan::plan_attempt;
+pub use policy::{Next, Policy};
 pub use positions::{Position, PositionStep, Start};
-pub use retry::Setback;
-pub use stamp::{DatedEnd, TopicStamp};
+pub use stamp::Stamp;
 pub use stuck::{Blockage, SkippedRecord};
 
 use self::insert_fast_path::InsertFastPath;
@@ -45,8 +45,6 @@ const LARGE_BATCH: usize = 100;
 pub(super) struct WriteState {
     fast_path: InsertFastPath,
     writability: Mutex<Writability>,
-    /// This mutex is held by the one attempt that may wait long for a lock.
-    long_wait: Mutex<()>,
 }
 
 /// One value of each row, as an array for `unnest`.

@@ -32,17 +32,15 @@ enum Passage<'a> {
     Unapplied(&'a Unapplied),
 }
 
-impl Database {
-    /// How many notes of each source are open.
-    pub fn count_open_notes(&self) -> Result<[i64; 2], Error> {
-        let query = format!(
-            "SELECT count(*) FILTER (WHERE source = 'user'), count(*) FILTER (WHERE source <> 'user')
-             FROM wallet.identity_sync_notes note WHERE {}",
-            is_open()
-        );
-        let row = self.unlocked(|client| Ok(client.query_typed_one(&query, &[])?))?;
-        Ok([row.try_get(0)?, row.try_get(1)?])
-    }
+/// How many notes of each source are open.
+pub fn count_open(database: &Database) -> Result<[i64; 2], Error> {
+    let query = format!(
+        "SELECT count(*) FILTER (WHERE source = 'user'), count(*) FILTER (WHERE source <> 'user')
+         FROM wallet.identity_sync_notes note WHERE {}",
+        is_open()
+    );
+    let row = database.without_waiting(|client| Ok(client.query_typed_one(&query, &[])?))?;
+    Ok([row.try_get(0)?, row.try_get(1)?])
 }
 
 /// SQL for whether `note` is open. It looks at the row too, which another writer may have raised.

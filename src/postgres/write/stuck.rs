@@ -27,38 +27,36 @@ pub struct SkippedRecord<'a> {
     pub event: &'a Event,
 }
 
-impl Database {
-    pub fn mark_blocked(
-        &self,
-        partition: &TopicPartition,
-        offset: i64,
-        blockage: &Blockage,
-        retry_in: Duration,
-    ) -> Result<(), Error> {
-        const MARK: &str = "
-            UPDATE wallet.identity_sync_positions
-            SET blocked_offset = $3, blocked_reason = $4, is_record_at_fault = $5,
-                retry_at = now() + make_interval(secs => $6)
-            WHERE topic = $1 AND partition = $2 AND next_offset = $3";
-        let parameters = [
-            (&partition.topic as _, Type::TEXT),
-            (&partition.index as _, Type::INT4),
-            (&offset as _, Type::INT8),
-            (&blockage.cause as _, Type::TEXT),
-            (&blockage.is_record as _, Type::BOOL),
-            (&retry_in.as_secs_f64() as _, Type::FLOAT8),
-        ];
-        self.unlocked_within(MARK_WAIT, |client| Ok(_ = client.execute_typed(MARK, &parameters)?))
-    }
+pub fn mark_blocked(
+    database: &Database,
+    partition: &TopicPartition,
+    offset: i64,
+    blockage: &Blockage,
+    retry_in: Duration,
+) -> Result<(), Error> {
+    const MARK: &str = "
+        UPDATE wallet.identity_sync_positions
+        SET blocked_offset = $3, blocked_reason = $4, is_record_at_fault = $5,
+            retry_at = now() + make_interval(secs => $6)
+        WHERE topic = $1 AND partition = $2 AND next_offset = $3";
+    let parameters = [
+        (&partition.topic as _, Type::TEXT),
+        (&partition.index as _, Type::INT4),
+        (&offset as _, Type::INT8),
+        (&blockage.cause as _, Type::TEXT),
+        (&blockage.is_record as _, Type::BOOL),
+        (&retry_in.as_secs_f64() as _, Type::FLOAT8),
+    ];
+    database.unlocked_within(MARK_WAIT, |client| Ok(_ = client.execute_typed(MARK, &parameters)?))
+}
 
-    /// Whether an operator has skipped this very record.
-    pub fn is_skipped(&self, record: &SkippedRecord<'_>) -> Result<bool, Error> {
-        const FIND: &str = "
-            SELECT FROM wallet.identity_sync_skips
-            WHERE (topic, partition, record_offset, key, version) = ($1, $2, $4, $5, $6)
-              AND topic_id IN ($3, '00000000-0000-0000-0000-000000000000')";
-        self.unlocked(|client| Ok(record.run(client, FIND)? > 0))
-    }
+/// Whether an operator has skipped this very record.
+pub fn is_skipped(database: &Database, record: &SkippedRecord<'_>) -> Result<bool, Error> {
+    const FIND: &str = "
+        SELECT FROM wallet.identity_sync_skips
+        WHERE (topic, partition, record_offset, key, version) = ($1, $2, $4, $5, $6)
+          AND topic_id IN ($3, '00000000-0000-0000-0000-000000000000')";
+    database.unlocked(|client| Ok(record.run(client, FIND)? > 0))
 }
 
 impl SkippedRecord<'_> {

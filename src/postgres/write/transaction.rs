@@ -2,18 +2,48 @@
 //!
 //! Settings are `SET LOCAL`, so all of this holds behind a pooler.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use postgres::Client;
 
 use super::attempt::{Attempt, FailedAttempt, Lock, long_wait};
-use super::{Database, Error, Session, Stage, row_locks};
+use super::{Database, Error, Next, Policy, Session, Stage, diagnosis, probe, row_locks};
 use crate::replica::Event;
 
 /// The key of the writers' advisory lock, "walletid" in ASCII.
 pub const LOCK_KEY: i64 = 0x7761_6c6c_6574_6964;
 
 impl Database {
+    /// A policy for writing batches of up to this size.
+    pub fn policy(&self, batch_size: usize) -> Policy {
+        Policy::new(batch_size, self.timeout)
+    }
+
+    /// Commits `work`, which is no batch, under the writers' lock. It is run again if it meets a
+    /// lock or a conflict.
+    pub fn write<T>(
+        &self,
+        lock: Lock,
+        mut work: impl FnMut(&mut Session) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (mut policy, plain) = (self.policy(1), Attempt::plain(self.timeout, Some(lock)));
+        loop {
+            let attempt = policy.adjust(plain, policy.wants_long_wait(Instant::now()));
+            let failed = match self.transact(attempt, &[], &mut work) {
+                Ok(value) => return Ok(value),
+                Err(failed) => failed,
+            };
+            match policy.failed(failed, Instant::now()) {
+                Next::Retry | Next::Split(_) => {}
+                Next::Pause(time) => thread::sleep(time),
+                Next::Suspect(cause) | Next::Fail(cause) => {
+                    return Err(diagnosis::look_behind(self, cause));
+                }
+            }
+        }
+    }
+
     /// A transaction without the writers' lock, for reads and for what can be written again. Its
     /// commit waits for no standby.
     pub fn unlocked<T>(
@@ -21,6 +51,17 @@ impl Database {
         work: impl FnOnce(&mut Client) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.unlocked_within(self.lock_timeout(), work)
+    }
+
+    /// Works like [`Database::unlocked`], but waits for no lock, and runs even while a standby is
+    /// silent. It is for the one thread that must go on when the writers cannot.
+    pub(super) fn without_waiting<T>(
+        &self,
+        work: impl FnOnce(&mut Client) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let row_lock_timeout = Duration::from_millis(1);
+        let attempt = Attempt { row_lock_timeout, ..Attempt::plain(self.timeout, None) };
+        self.run(attempt, &[], |session| work(&mut session.client)).map_err(|it| it.error)
     }
 
     /// Works like [`Database::unlocked`], and waits for any lock for only this long.
@@ -35,13 +76,28 @@ impl Database {
 
     /// How long a lock is waited for before that counts as a failure, and how long one may be held
     /// while doing nothing.
-    pub fn lock_timeout(&self) -> Duration {
+    pub(super) fn lock_timeout(&self) -> Duration {
         self.timeout / 3
     }
 
     /// Runs `work` in one transaction, and commits it. `events` are those whose rows `work` will
     /// write.
     pub fn transact<T>(
+        &self,
+        attempt: Attempt,
+        events: &[&Event],
+        work: impl FnOnce(&mut Session) -> Result<T, Error>,
+    ) -> Result<T, FailedAttempt> {
+        // A commit that waits for a standby keeps its session and its locks after we have given up
+        // on it, so each further one would leave another session behind.
+        if probe::has_found_standby_silent(self) {
+            let (stage, error, took) = (Stage::Connect, Error::Standby, Duration::ZERO);
+            return Err(FailedAttempt { attempt, stage, error, took });
+        }
+        self.run(attempt, events, work)
+    }
+
+    fn run<T>(
         &self,
         attempt: Attempt,
         events: &[&Event],
@@ -69,7 +125,7 @@ impl Database {
             }
             result
         };
-        let result = self.check_standby().and_then(|()| self.pool.with_session(self.timeout, run));
+        let result = self.pool.with_session(self.timeout, run);
         let took = started.elapsed();
         let limit = match stage {
             Stage::Table => long_wait(self.timeout),
@@ -81,11 +137,12 @@ impl Database {
             error => error,
         });
         match &result {
+            _ if attempt.lock.is_none() => {}
             Ok(_) if attempt.events == 0 => {}
-            Ok(_) | Err(Error::LockTimeout(_) | Error::Timeout(_)) => self.note_writable(),
+            Ok(_) | Err(Error::LockTimeout(_) | Error::Timeout(_)) => probe::record_writable(self),
             Err(_) => {}
         }
-        result.map_err(|error| FailedAttempt { stage, error, took })
+        result.map_err(|error| FailedAttempt { attempt, stage, error, took })
     }
 
     /// Begins the transaction and takes its locks, as a rule in one round trip. The wait for the

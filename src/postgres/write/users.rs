@@ -186,5 +186,5 @@ fn execute(session: &mut Session, statement: &str, changes: &[RowChange<'_>]) ->
 }
 
 fn all_written(written: u64, changes: &[RowChange<'_>]) -> Result<(), Error> {
-    if written == changes.len() as u64 { Ok(()) } else { Err(Error::Unwritten) }
+    if written == changes.len() as u64 { Ok(()) } else { Err(Error::unwritten()) }
 }

@@ -23,9 +23,12 @@ use super::table;
 use super::topics::{Positions, ScannedRecord, TopicReader};
 use super::write::Provenance;
 use crate::config::{ApplySettings, ToolSettings, row_settings};
-use crate::instance::Disagreement;
 use crate::kafka::Cluster;
 use crate::postgres::Database;
+use crate::postgres::instance::Disagreement;
+use crate::postgres::overview;
+use crate::postgres::positions;
+use crate::postgres::schema;
 use crate::record::Source;
 use crate::replica::{CompanyId, CompanyNames, CompanySnapshot, Snapshot};
 
@@ -80,11 +83,16 @@ impl Comparison {
             (Positions::of_group(&cluster, settings)?, Vec::new())
         } else {
             let database = &it.database;
-            database.check_schema()?;
+            schema::check(database)?;
             let ToolSettings { apply, topics, metadata, .. } = settings;
-            it.disagreements =
-                database.disagreements(&row_settings(Some(apply), Some(topics), Some(metadata)))?;
-            (Positions::Stored(database.positions()?), table::remembered_names(database)?)
+            it.disagreements = overview::disagreements(
+                database,
+                &row_settings(Some(apply), Some(topics), Some(metadata)),
+            )?;
+            (
+                Positions::Stored(database.unlocked(positions::read_all)?),
+                table::remembered_names(database)?,
+            )
         };
 
         let mut topics = TopicReader::open(cluster, settings, &positions, it.adopted())?;
@@ -109,7 +117,8 @@ impl Comparison {
     ) -> anyhow::Result<Comparison> {
         let mut it = Comparison::new(database, settings.company_names);
         it.users = Some(users);
-        it.disagreements = it.database.disagreements(&row_settings(Some(settings), None, None))?;
+        it.disagreements =
+            overview::disagreements(&it.database, &row_settings(Some(settings), None, None))?;
         it.companies = it.judge_companies(companies, table::remembered_names(&it.database)?)?;
         Ok(it)
     }

@@ -43,7 +43,7 @@ impl<'a> DumpLayout<'a> {
             self.leaves_quotes = true;
             return Ok(false);
         }
-        self.note_quotes(row);
+        self.record_quotes(row);
         self.refuse_second_id(row)?;
         Ok(true)
     }
@@ -59,7 +59,7 @@ impl<'a> DumpLayout<'a> {
         Ok(())
     }
 
-    fn note_quotes(&mut self, row: &CsvRow) {
+    fn record_quotes(&mut self, row: &CsvRow) {
         // A writer that quotes an id or a column's name writes CSV, and quotes at will.
         let key = self.header.key().index;
         if row.is_quoted(key) || self.header.row.is_quoted(key) || row.fault.is_some() {

@@ -12,10 +12,10 @@ use super::comparison::{Companies, Comparison};
 use super::judge::{Action, Blanks, JudgedUser};
 use super::write::{self, Refusal, Safeguards};
 use super::{parallel, progress};
-use crate::postgres::{Database, Rejection};
+use crate::postgres::Database;
 use crate::record::{Place, Source};
 use crate::replica::{CompanyId, Event, Key, Outcome, Rules};
-use crate::threads::lock;
+use crate::sys::threads::lock;
 
 /// The most companies in one transaction. It is small, since the workers wait while one is written.
 const COMPANIES_PER_BATCH: usize = 500;
@@ -29,7 +29,7 @@ pub struct Request<'a> {
     /// How many keys each of the report's lists may hold.
     pub limit: usize,
     /// A callback that is told of each row that the table rejects.
-    pub on_rejected: &'a (dyn Fn(Key, Place, Rejection) + Sync),
+    pub on_rejected: &'a (dyn Fn(Key, Place, String) + Sync),
 }
 
 /// What the walking thread and the writing threads share.

@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use self::spill::{Block, Spill};
 use super::judge::Entry;
-use crate::threads::lock;
+use crate::sys::threads::lock;
 
 /// How many entries a thread sorts in memory at a time. They take about 5 MB.
 const RUN_ENTRIES: usize = 30_000;

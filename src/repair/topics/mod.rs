@@ -23,7 +23,7 @@ use crate::kafka::{Cluster, Coordinator, Scan};
 use crate::postgres::{Database, Position, voids};
 use crate::record::{Log, Source, TopicPartition};
 use crate::replica::voids::Voids;
-use crate::threads::lock;
+use crate::sys::threads::lock;
 
 /// How long to wait for open transactions to end. A transactional producer nearly always has a
 /// transaction open, and ends each within moments.

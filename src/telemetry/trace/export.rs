@@ -14,7 +14,7 @@ use ureq::http::{HeaderValue, Response};
 use ureq::{Agent, Body};
 
 use super::{ExportItem, Trace, TraceSettings, otlp};
-use crate::threads;
+use crate::sys::threads;
 
 /// The most traces in one request. At three spans each, this stays within OpenTelemetry's default
 /// of 512 spans to a request.

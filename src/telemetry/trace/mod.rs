@@ -16,7 +16,7 @@ use super::Timing;
 use crate::decode::{Context, Correlation, Invalid};
 use crate::record::{Origin, TopicPartition};
 use crate::replica::MessageId;
-use crate::threads::{self, Latch};
+use crate::sys::threads::{self, Latch};
 
 /// Queues spans for export. It has no queue, and does nothing, if no collector is configured.
 #[derive(Clone)]

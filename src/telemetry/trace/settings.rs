@@ -6,7 +6,7 @@ use ureq::Proxy;
 use ureq::http::{HeaderMap, Uri};
 
 use super::TraceId;
-use crate::tls::TlsFiles;
+use crate::sys::tls::TlsFiles;
 
 pub struct TraceSettings {
     pub endpoint: Uri,

@@ -4,8 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Attempt, FailedAttempt, Stage};
-use crate::postgres::{Error, Rejection};
+use super::{Attempt, Error, FailedAttempt, Stage};
 
 /// How many tries a conflict gets. A conflict means that another writer committed, so a few more
 /// tries settle it.
@@ -22,13 +21,15 @@ const LONGEST_REST: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy)]
 pub struct Policy {
-    /// How long a lock is retried before it is reported.
-    lock_timeout: Duration,
+    /// The database timeout. A lock is retried for a third of it before it is reported.
+    timeout: Duration,
     batch_size: usize,
     /// The most events for the next transaction.
     limit: usize,
     /// Whether the limit has been lowered since the last commit.
     is_splitting: bool,
+    /// Whether an attempt has failed since the last commit.
+    has_failed: bool,
     /// How many attempts in a row have met a conflict.
     conflicts: u32,
     /// The stage at which the latest attempts have waited for a lock in vain, and since when.
@@ -54,12 +55,13 @@ pub enum Next {
 }
 
 impl Policy {
-    pub(super) fn new(batch_size: usize, lock_timeout: Duration) -> Policy {
+    pub(super) fn new(batch_size: usize, timeout: Duration) -> Policy {
         Policy {
-            lock_timeout,
+            timeout,
             batch_size,
             limit: batch_size,
             is_splitting: false,
+            has_failed: false,
             conflicts: 0,
             locked: None,
             rests_until: None,
@@ -72,21 +74,24 @@ impl Policy {
         if self.is_splitting { self.limit } else { run.clamp(self.limit, self.batch_size) }
     }
 
-    /// Whether the last attempt met a lock while it held the writers' lock, or would have.
-    pub(super) fn has_met_lock(&self) -> bool {
-        matches!(self.locked, Some((Stage::Position | Stage::Rows, _)))
+    /// Fits an attempt to what the last one met.
+    pub(super) fn adjust(&self, attempt: Attempt, may_wait_long: bool) -> Attempt {
+        let attempt = Attempt { is_retry: self.has_failed, ..attempt };
+        if self.has_met_lock() { attempt.after_lock(self.timeout, may_wait_long) } else { attempt }
     }
 
-    pub(super) fn has_met_conflict(&self) -> bool {
-        self.conflicts > 0
-    }
-
-    pub(super) fn wants_long_wait(&self, now: Instant) -> bool {
+    pub fn wants_long_wait(&self, now: Instant) -> bool {
         self.has_met_lock() && self.rests_until.is_none_or(|until| until <= now)
     }
 
-    pub(super) fn succeeded(&mut self, took: Duration) {
-        (self.is_splitting, self.conflicts, self.locked) = (false, 0, None);
+    /// Whether the last attempt met a lock while it held the writers' lock, or would have.
+    fn has_met_lock(&self) -> bool {
+        matches!(self.locked, Some((Stage::Position | Stage::Rows, _)))
+    }
+
+    pub fn succeeded(&mut self, took: Duration) {
+        (self.has_failed, self.is_splitting) = (false, false);
+        (self.conflicts, self.locked) = (0, None);
         if took < QUICK {
             self.grow();
         }
@@ -96,16 +101,14 @@ impl Policy {
         self.limit = self.limit.saturating_mul(2).min(self.batch_size);
     }
 
-    pub(super) fn failed(
-        &mut self,
-        attempt: &Attempt,
-        failed: FailedAttempt,
-        now: Instant,
-    ) -> Next {
+    pub fn failed(&mut self, failed: FailedAttempt, now: Instant) -> Next {
         use {Error::*, Stage::*};
-        let FailedAttempt { stage, error, took } = failed;
-        let is_conflict = matches!(error, Conflict | Unwritten);
-        self.conflicts = if is_conflict { (self.conflicts + 1) % CONFLICT_ATTEMPTS } else { 0 };
+        let FailedAttempt { attempt, stage, error, took } = failed;
+        self.has_failed = true;
+        self.conflicts = if matches!(error, Conflict(_)) { self.conflicts + 1 } else { 0 };
+        if self.conflicts == CONFLICT_ATTEMPTS {
+            self.conflicts = 0;
+        }
         let is_lock = matches!((stage, &error), (Table, Timeout(_)) | (_, LockTimeout(_)));
         let since =
             self.locked.filter(|(at, _)| *at == stage).map_or(now - took, |(_, since)| since);
@@ -121,7 +124,9 @@ impl Policy {
             (Table, Timeout(_)) => TableLocked,
             (_, LockTimeout(_)) if !attempt.locks_rows_first => return Next::Retry,
             (Position, LockTimeout(text)) => PositionLocked(text),
-            (Rows, Unwritten) => Rejected(Rejection(Unwritten.to_string())),
+            // No other writer wins this often, so it is the wallet's index or trigger.
+            (Rows, Conflict(text)) => Rejected(text),
+            (Commit, Silent(seconds)) => return Next::Fail(SilentCommit(seconds)),
             (Rows, cause @ (LockTimeout(_) | Rejected(_)))
             | (Position | Rows, cause @ Timeout(_)) => cause,
             (_, cause) => return Next::Fail(cause),
@@ -132,7 +137,7 @@ impl Policy {
             self.limit = if is_halved { attempt.events.div_ceil(2) } else { 1 };
             self.is_splitting = true;
             Next::Split(cause)
-        } else if is_lock && locked_for < self.lock_timeout {
+        } else if is_lock && locked_for < self.timeout / 3 {
             Next::Pause(locked_for.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
         } else if stage == Rows && attempt.events == 1 {
             Next::Suspect(cause)

@@ -13,7 +13,7 @@ struct Trial {
 
 impl Trial {
     fn of(events: usize) -> Trial {
-        let (policy, now) = (Policy::new(events, TIMEOUT / 3), Instant::now() + TIMEOUT);
+        let (policy, now) = (Policy::new(events, TIMEOUT), Instant::now() + TIMEOUT);
         Trial { policy, now, is_one_rename: false }
     }
 
@@ -22,14 +22,12 @@ impl Trial {
         let mut steps = Vec::new();
         loop {
             let (events, is_one_rename) = (self.policy.limit(0), self.is_one_rename);
-            let mut attempt = Attempt { events, is_one_rename, ..Attempt::plain(TIMEOUT, None) };
-            if self.policy.has_met_lock() {
-                attempt = attempt.after_lock(TIMEOUT, self.policy.wants_long_wait(self.now));
-            }
+            let attempt = Attempt { events, is_one_rename, ..Attempt::plain(TIMEOUT, None) };
+            let attempt = self.policy.adjust(attempt, self.policy.wants_long_wait(self.now));
             let took = attempt.row_lock_timeout;
             self.now += took;
-            let failed = FailedAttempt { stage, error: error.clone(), took };
-            let next = self.policy.failed(&attempt, failed, self.now);
+            let failed = FailedAttempt { attempt, stage, error: error.clone(), took };
+            let next = self.policy.failed(failed, self.now);
             steps.extend(attempt.waits_long.then(|| "long".to_owned()));
             match next {
                 Next::Retry => steps.push("retry".into()),
@@ -47,7 +45,7 @@ impl Trial {
 #[test]
 fn each_failure_at_each_stage_has_its_steps_and_its_cause() {
     let text = String::new;
-    let rejected = || Rejected(Rejection(text()));
+    let rejected = || Rejected(text());
     let cases = [
         (Stage::Connect, Error::Connect(text()), "Fail(Connect)"),
         (Stage::Connect, Busy(5), "Fail(Busy(5))"),
@@ -58,17 +56,17 @@ fn each_failure_at_each_stage_has_its_steps_and_its_cause() {
         (WritersLock, Cancelled(text()), "Fail(Cancelled)"),
         (Position, LockTimeout(text()), "retry long long long Fail(PositionLocked)"),
         (Position, Timeout(text()), "3 2 1 Fail(Timeout)"),
-        (Position, rejected(), "Fail(Rejected(Rejection))"),
+        (Position, rejected(), "Fail(Rejected)"),
         (Position, PositionMoved, "Fail(PositionMoved)"),
-        (Position, Conflict, "retry retry retry retry Fail(Conflict)"),
+        (Position, Conflict(text()), "retry retry retry retry Fail(Conflict)"),
         (Rows, LockTimeout(text()), "retry long 3 2 1 long long Suspect(LockTimeout)"),
         (Rows, Timeout(text()), "3 2 1 Suspect(Timeout)"),
-        (Rows, rejected(), "3 2 1 Suspect(Rejected(Rejection))"),
+        (Rows, rejected(), "3 2 1 Suspect(Rejected)"),
         (Rows, Cancelled(text()), "Fail(Cancelled)"),
         (Rows, BrokenTrigger(text()), "Fail(BrokenTrigger)"),
         (Rows, DiskFull(text()), "Fail(DiskFull)"),
         (Rows, Silent(32), "Fail(Silent(32))"),
-        (Commit, Silent(32), "Fail(Silent(32))"),
+        (Commit, Silent(32), "Fail(SilentCommit(32))"),
     ];
     for (stage, error, expected) in cases {
         assert_eq!(Trial::of(5).steps(stage, &error).join(" "), expected, "{stage:?} {error:?}");
@@ -85,7 +83,7 @@ fn the_wait_for_a_locked_table_does_not_count_against_a_record() {
 
 #[test]
 fn a_write_that_is_dropped_again_and_again_is_a_rejection() {
-    let steps = Trial::of(2).steps(Rows, &Unwritten).join(" ");
+    let steps = Trial::of(2).steps(Rows, &Error::unwritten()).join(" ");
     assert!(
         steps.starts_with("retry retry retry retry 1 retry retry retry retry Suspect(Rejected")
     );
@@ -94,7 +92,7 @@ fn a_write_that_is_dropped_again_and_again_is_a_rejection() {
 #[test]
 fn a_run_of_renames_is_halved_only_to_find_a_rejected_one_and_is_whole_again_after_a_commit() {
     let mut trial = Trial { is_one_rename: true, ..Trial::of(4) };
-    assert_eq!(trial.steps(Rows, &Rejected(Rejection(String::new())))[..2], ["2", "1"]);
+    assert_eq!(trial.steps(Rows, &Rejected(String::new()))[..2], ["2", "1"]);
     let mut trial = Trial { is_one_rename: true, ..Trial::of(100) };
     assert_eq!(trial.steps(Rows, &Timeout(String::new())), ["1", "Suspect(Timeout)"]);
     assert_eq!(trial.policy.limit(99), 1);
