@@ -11,7 +11,7 @@ use chrono::{DateTime, Utc};
 use slog::{info, warn};
 
 use super::freshness::Reading;
-use super::retrier::{NewWarning, Retrier, Stopped};
+use super::retrier::{NotStamped, Retrier, Stopped};
 use super::{ForeignMembers, Worker};
 use crate::postgres::instance::Disagreement;
 use crate::postgres::lease::SILENCE_LIMIT;
@@ -33,7 +33,7 @@ struct Housekeeping<'a> {
     /// Another's lease, while it keeps this instance out.
     watched_lease: Option<WatchedLease>,
     disagreements: Vec<Disagreement>,
-    not_stamped: NewWarning,
+    not_stamped: NotStamped,
     count_notes_at: Instant,
     prune_at: Instant,
 }
@@ -52,7 +52,7 @@ pub fn run(worker: &Worker, retrier: &Retrier) -> Result<Infallible, Stopped> {
         interval: INTERVAL.min(worker.settings.database.database_timeout / 3),
         watched_lease: None,
         disagreements: Vec::new(),
-        not_stamped: NewWarning::default(),
+        not_stamped: NotStamped::default(),
         count_notes_at: Instant::now(),
         prune_at: Instant::now(),
     };
@@ -106,7 +106,7 @@ impl Housekeeping<'_> {
             }
         }
         let overview = stamped.and(overview);
-        self.not_stamped.log(log, "not-stamped", overview.as_ref().err());
+        self.not_stamped.log(log, overview.as_ref().err());
         let overview = overview.ok().filter(|_| is_writable);
         self.watch_lease(overview.as_deref());
         overview.is_some()

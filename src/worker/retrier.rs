@@ -28,9 +28,9 @@ pub struct Retrier {
 
 pub struct Stopped;
 
-/// Warns of a background thread's failure, unless it is the same as the last time.
+/// Warns that a background thread's failure keeps the stamps back, unless it is the same as last time.
 #[derive(Default)]
-pub struct NewWarning(Option<String>);
+pub struct NotStamped(Option<String>);
 
 impl Retrier {
     /// Call this on the thread that will use it, since it registers that thread with the watchdog.
@@ -128,11 +128,11 @@ impl Retrier {
     }
 }
 
-impl NewWarning {
-    pub fn log(&mut self, log: &Logger, message: &str, error: Option<impl ToString>) {
+impl NotStamped {
+    pub fn log(&mut self, log: &Logger, error: Option<impl ToString>) {
         let error = error.map(|error| error.to_string());
         if let Some(error) = error.as_ref().filter(|_| error != self.0) {
-            warn!(log, "{message}"; "error" => error);
+            warn!(log, "not-stamped"; "error" => error);
         }
         self.0 = error;
     }

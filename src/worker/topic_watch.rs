@@ -7,19 +7,19 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use super::Worker;
-use super::retrier::{NewWarning, Retrier, Stopped};
+use super::retrier::{NotStamped, Retrier, Stopped};
 use crate::kafka::{self, TopicWatch};
 use crate::record::Source;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn run(worker: &Worker, retrier: &Retrier) -> Result<Infallible, Stopped> {
-    let (mut watch, mut warning) = (TopicWatch::new(worker.cluster.clone()), NewWarning::default());
+    let (mut watch, mut warning) = (TopicWatch::new(worker.cluster.clone()), NotStamped::default());
     loop {
         let [users, companies] = Source::BOTH.map(|source| list(worker, &mut watch, source));
         let listed = users.and(companies);
         worker.metrics.dependency_up.with_label_values(&["kafka"]).set(listed.is_ok().into());
-        warning.log(&worker.log, "not-stamped", listed.err());
+        warning.log(&worker.log, listed.err());
         retrier.sleep(INTERVAL)?;
     }
 }

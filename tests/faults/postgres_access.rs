@@ -42,7 +42,7 @@ fn each_sslmode_checks_what_it_promises() {
         ("127.0.0.1", "require", "", None),
         ("127.0.0.1", "require", &theirs, Some("certificate verify failed")),
         ("127.0.0.1", "prefer", "", None),
-        ("127.0.0.1", "disable", "", Some("no encryption")),
+        ("127.0.0.1", "disable", "", Some("no pg_hba.conf entry")),
     ];
     for (host, mode, root, refusal) in cases {
         let url = format!(

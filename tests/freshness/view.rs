@@ -61,8 +61,9 @@ fn partitions_without_an_owner_hold_it_back_and_show_in_a_peers_lag() {
     await_fresh(&world.db, Source::User);
     dead.kill();
     world.publish(&users(0..20));
-    assert_users_stay_before(&world.db, Utc::now());
+    let published_at = Utc::now();
     wait::until("the peer to show the lag", || lag(&peer) > 10.0);
+    assert!(fresh_as_of(&world.db, Source::User) < Some(published_at));
 
     world.kafka.grow_topic(&world.users, PARTITIONS + 1);
     wait::until_eq(|| fresh_as_of(&world.db, Source::User), None);
@@ -94,7 +95,7 @@ fn it_is_about_the_topic_that_is_read_now() {
     old.stop();
     let renamed = format!("{}-renamed", world.users);
     world.kafka.create_topic(&renamed, 1);
-    let transaction = Transaction::begin(world.kafka, &renamed, &users(0..5));
+    let transaction = Transaction::begin(world.kafka, &renamed, &users(0..30));
     let _new = world.app.set("users-topic", &renamed).spawn();
     wait::until_eq(|| fresh_as_of(&world.db, Source::User), None);
     await_fresh(&world.db, Source::Company);
@@ -102,7 +103,7 @@ fn it_is_about_the_topic_that_is_read_now() {
 
     transaction.commit();
     await_fresh(&world.db, Source::User);
-    assert_eq!(world.db.row_count(), 5);
+    assert_eq!(world.db.row_count(), 30);
 }
 
 #[test]

@@ -24,16 +24,17 @@ fn a_silent_standby_is_named_and_no_sessions_pile_up() {
     let app = scene.app.set("database-url", url).set("writers", 2);
     let mut worker = scene.settled(&app);
     let sessions = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'";
-    let assert_no_more_sessions_than_the_pool_has = || {
+    let assert_sessions_within = |limit| {
         let count = scene.db.value::<i64>(sessions);
-        assert!(count <= 3, "{count} sessions");
+        assert!(count <= limit, "{count} sessions");
     };
+    let pool_size = 3;
     await_standby(&scene.db, "absent");
     scene.publish_round();
 
     // By then the first commits have long been given up on, and every partition has retried.
     wait::until("a backoff of 16 s", || {
-        assert_no_more_sessions_than_the_pool_has();
+        assert_sessions_within(pool_size);
         worker.logged("failed").iter().any(|line| line["retry_in_s"] == 16)
     });
     for line in worker.errors().iter().filter(|line| line["code"].is_null()) {
@@ -45,7 +46,8 @@ fn a_silent_standby_is_named_and_no_sessions_pile_up() {
     worker.stop();
     let worker = app.spawn();
     await_retry(&worker, "postgres", CAUSE);
-    assert_no_more_sessions_than_the_pool_has();
+    // The last run's commit waits on, though its client has gone.
+    assert_sessions_within(pool_size + 1);
     for command in ["status", "check"] {
         let report = app.exec(&[command]);
         assert!(report.stdout.contains(CAUSE), "{report:?}");

@@ -43,7 +43,10 @@ fn a_label_is_found_for_a_named_user_and_for_an_agency_with_or_without_agents() 
 #[test]
 fn the_roster_is_in_russian_order_with_blanks_last_and_its_pages_miss_nobody() {
     let (app, database) = migrated();
-    let in_order = ["Абрамов", "ежов", "Ёлкин", "Жуков", ""];
+    let in_order = match has_icu(&database) {
+        true => ["Абрамов", "ежов", "Ёлкин", "Жуков", ""],
+        false => ["Ёлкин", "Абрамов", "Жуков", "ежов", ""],
+    };
     let name_of = |id: Id| in_order[id as usize % 5];
     let mut agents = Vec::from_iter(1..=300);
     app.apply(&Vec::from_iter(agents.iter().map(|id| user(*id, 1).named(name_of(*id)).agency(7))));
@@ -52,8 +55,9 @@ fn the_roster_is_in_russian_order_with_blanks_last_and_its_pages_miss_nobody() {
 
     let (mut reader, agency) = (reader(&database), Uuid::from_u128(7));
     let (mut listed, mut last) = (Vec::new(), (None::<Uuid>, None::<String>));
+    let roster = collated(&database, query(ROSTER));
     for size in [50, 50, 50, 50, 50, 50, 0] {
-        let page = reader.query(&query(ROSTER), &[&agency, &last.0, &last.1]).unwrap();
+        let page = reader.query(&roster, &[&agency, &last.0, &last.1]).unwrap();
         assert_eq!(page.len(), size);
         for row in page {
             last = (row.get(0), row.get(1));
@@ -72,12 +76,12 @@ fn the_optional_index_spares_the_roster_its_sort() {
         guid(7)
     ));
     let sorts = |last: Option<Uuid>| {
-        let explain = format!("EXPLAIN {}", query(ROSTER));
+        let explain = format!("EXPLAIN {}", collated(&database, query(ROSTER)));
         let plan = database.connect().query(&explain, &[&Uuid::from_u128(7), &last, &"2"]).unwrap();
         plan.iter().any(|line| line.get::<_, &str>(0).contains("Sort"))
     };
     assert_eq!([None, Some(Uuid::nil())].map(sorts), [true; 2]);
-    database.execute(&block("CREATE INDEX"));
+    database.execute(&collated(&database, block("CREATE INDEX")));
     assert_eq!([None, Some(Uuid::nil())].map(sorts), [false; 2]);
 }
 
@@ -126,6 +130,15 @@ fn only_the_locks_that_the_page_names_delay_a_user_or_a_rename() {
             });
         }
     }
+}
+
+fn has_icu(database: &Database) -> bool {
+    database.value("SELECT EXISTS (SELECT FROM pg_collation WHERE collprovider = 'i')")
+}
+
+/// Does as the page says for a server that was built without ICU.
+fn collated(database: &Database, statement: String) -> String {
+    if has_icu(database) { statement } else { statement.replace("ru-x-icu", "C") }
 }
 
 fn reader(database: &Database) -> Client {

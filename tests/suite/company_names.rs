@@ -60,7 +60,7 @@ fn on_a_new_table_a_rename_leaves_the_indexes_alone() {
     let (app, db) = migrated();
     app.apply(&Vec::from_iter((1..=2_000).map(|id| user(id, 1).agency(1 + id % 20))));
     app.apply(&[company(7, 1, "Север")]);
-    assert_eq!([counter(&db, "n_tup_upd"), counter(&db, "n_tup_hot_upd")], [100, 100]);
+    wait::until_eq(|| [counter(&db, "n_tup_upd"), counter(&db, "n_tup_hot_upd")], [100, 100]);
 }
 
 /// `name` is a name and its version, in SQL.
@@ -81,11 +81,8 @@ fn names(db: &Database) -> Vec<String> {
     ))
 }
 
-/// A session reports its counts when it ends, if not before.
+/// PostgreSQL's statistics come a little late.
 fn counter(db: &Database, expression: &str) -> i64 {
-    let others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
-                  AND backend_type = 'client backend' AND pid <> pg_backend_pid()";
-    wait::until_eq(|| db.value::<i64>(others), 0);
     db.value(&format!(
         "SELECT {expression} FROM pg_stat_user_tables WHERE relid = '{TABLE}'::regclass"
     ))

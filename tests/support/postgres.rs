@@ -28,6 +28,7 @@ const NOBODY: u32 = 65534;
 const SETTINGS: &str = "listen_addresses = '127.0.0.1'
 unix_socket_directories = ''
 fsync = off
+password_encryption = 'scram-sha-256'
 shared_buffers = 64MB
 max_connections = 500";
 

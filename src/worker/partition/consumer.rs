@@ -74,6 +74,11 @@ impl<'a> Consumer<'a> {
                 Some(batch) => self.handle(batch),
                 None => self.fetch(),
             };
+            if let Err(Failure::Postgres(postgres::Error::PositionMoved)) = turn {
+                self.task.worker.metrics.position_conflicts.inc();
+                warn!(self.retrier.log, "position-moved");
+                return Ok(());
+            }
             self.retrier.check_stop()?;
             if self.task.session.has_lapsed() {
                 return Err(Stopped);
@@ -81,11 +86,6 @@ impl<'a> Consumer<'a> {
             let Err(failure) = turn else { continue };
             self.drop_batches();
             match failure {
-                Failure::Postgres(postgres::Error::PositionMoved) => {
-                    self.task.worker.metrics.position_conflicts.inc();
-                    warn!(self.retrier.log, "position-moved");
-                    return Ok(());
-                }
                 Failure::Kafka(kafka::Error::Discontinuity(found)) => {
                     self.dead_lettered_below = 0;
                     return discontinuity::step_over(
