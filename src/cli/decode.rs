@@ -34,7 +34,7 @@ fn describe(Decoded { verdict, message_id, context }: Decoded) -> Value {
         Verdict::Invalid(reason) => json!({ "outcome": "invalid", "reason": reason.to_string() }),
     };
     described["message_id"] = json!(message_id);
-    described["contract_mismatch"] = json!(context.contract_mismatch);
+    described["contract_mismatch"] = json!(context.other_contract.is_some());
     let unread = context.unread_name_members.iter().map(|it| format!("Name.{it} is not read"));
     let warnings =
         Vec::from_iter(context.alterations.iter().map(ToString::to_string).chain(unread));

@@ -7,6 +7,7 @@ mod decode;
 mod dismiss;
 mod dlq;
 mod explain;
+mod help;
 mod import;
 mod migrate;
 mod output;
@@ -19,11 +20,10 @@ mod status;
 mod verify;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{FromArgMatches, Parser};
 use uuid::Uuid;
 
 use crate::config::{self, BadSettings, DatabaseSettings, Settings};
@@ -32,8 +32,8 @@ use crate::telemetry::systemd::Journal;
 /// Keeps the wallet's PostgreSQL copy of user and agency names current from identity's Kafka topics
 ///
 /// To begin, set WALLET_SYNC_DATABASE_URL and WALLET_SYNC_KAFKA_BROKERS, then use the commands
-/// migrate, check and run, in that order. Every setting is both a flag and a variable; see each
-/// command's --help.
+/// migrate, check and run, in that order. Every setting is both a flag and a variable; see
+/// run --help.
 ///
 /// Exit status: 0 done, 1 failed or found a fault, 2 bad usage or settings.
 #[derive(Parser)]
@@ -96,7 +96,10 @@ enum Command {
     Dlq(dlq::DlqCommand),
     /// Write the man pages
     #[command(hide = true)]
-    Man { directory: PathBuf },
+    Man(help::ManArgs),
+    /// Print a shell's completions
+    #[command(hide = true)]
+    Completions(help::CompletionArgs),
 }
 
 /// Runs the command on the process's command line.
@@ -115,32 +118,19 @@ pub fn main() -> ExitCode {
 }
 
 fn parse() -> Result<Command, BadSettings> {
-    let parsed =
-        interface().try_get_matches().and_then(|matches| Command::from_arg_matches(&matches));
+    let parsed = help::brief_interface()
+        .try_get_matches()
+        .and_then(|matches| Command::from_arg_matches(&matches));
     parsed.map_err(|error| match error.kind() {
         ErrorKind::DisplayHelp
         | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
         | ErrorKind::DisplayVersion => error.exit(),
-        _ => config::explain(&error, &interface()),
+        _ => config::explain(&error, &help::interface()),
     })
 }
 
-/// The clap command, with the variables' values hidden. By default the help shows them, secrets and
-/// all.
-fn interface() -> clap::Command {
-    fn hide_values(command: clap::Command) -> clap::Command {
-        command
-            .mut_args(|argument| match argument.get_env() {
-                Some(_) => argument.hide_env_values(true),
-                None => argument,
-            })
-            .mut_subcommands(hide_values)
-    }
-    hide_values(Command::command())
-}
-
 fn execute(command: Command) -> anyhow::Result<ExitCode> {
-    let unknown = config::unknown_variables(&interface());
+    let unknown = config::unknown_variables(&help::interface());
     if !matches!(command, Command::Run(_) | Command::Check(_)) {
         unknown
             .iter()
@@ -161,7 +151,8 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Dismiss(args) => dismiss::run(&args)?,
         Command::Reset(args) => reset::run(&args)?,
         Command::Dlq(command) => dlq::run(&command)?,
-        Command::Man { directory } => clap_mangen::generate_to(interface(), directory)?,
+        Command::Man(args) => help::write_man_pages(args)?,
+        Command::Completions(args) => help::print_completions(args),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -39,11 +39,11 @@ pub fn run(settings: Settings, unknown_variables: &[String]) -> anyhow::Result<(
     unknown_variables.iter().for_each(|name| warn!(log, "unknown-variable"; "variable" => name));
     otel.warnings.iter().for_each(|warning| warn!(log, "traces-misconfigured"; "error" => warning));
 
-    let tracer = Tracer::start(otel.traces, log.clone(), metrics.spans_dropped.clone());
-    let (state, watchdog) = (
-        Arc::new(WorkerState::new(settings.instance())),
-        Arc::new(Watchdog::new(longest_turn(&settings))),
-    );
+    let instance = settings.instance();
+    let traces = otel.traces.map(|traces| traces.of_instance(&instance));
+    let tracer = Tracer::start(traces, log.clone(), metrics.spans_dropped.clone());
+    let (state, watchdog) =
+        (Arc::new(WorkerState::new(instance)), Arc::new(Watchdog::new(longest_turn(&settings))));
     let observed = Arc::clone(&state);
     http::serve(
         listener,

@@ -99,7 +99,7 @@ pub struct RunSettings {
     #[arg(default_value = "4", value_parser = Tidy(value_parser!(u32).range(1..=64)))]
     pub writers: u32,
 
-    /// Routine log lines a second; those over it are counted in a summary
+    /// Routine log lines a second, averaged over 30 s; those over it are counted in a summary
     #[arg(long, env = "WALLET_SYNC_LOG_RATE", value_name = "LINES", default_value = "200")]
     #[arg(value_parser = Tidy(value_parser!(u32)))]
     pub log_rate: u32,

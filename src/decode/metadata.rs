@@ -64,15 +64,12 @@ impl<'a> Metadata<'a> {
         self.find_in_body(places, &mut |found| found.event_type(self.upserts)).is_some()
     }
 
-    pub fn contract_mismatch(&self) -> bool {
-        self.find(&self.names.contract_version, MetadataValue::text).is_some_and(|version| {
-            if version == "1" {
-                return false;
-            }
-            let mut parts =
-                version.trim_start_matches(['v', 'V']).split('.').map(str::parse::<u32>);
-            !(parts.next() == Some(Ok(1)) && parts.all(|part| part == Ok(0)))
-        })
+    /// The contract version, if there is one and it is not 1.
+    pub fn other_contract(&self) -> Option<Box<str>> {
+        let version = self.find(&self.names.contract_version, MetadataValue::text)?;
+        let mut parts = version.trim_start_matches(['v', 'V']).split('.').map(str::parse::<u32>);
+        let is_first = parts.next() == Some(Ok(1)) && parts.all(|part| part == Ok(0));
+        (!is_first).then(|| shown(&version).into())
     }
 
     pub fn time(&self) -> Option<DateTime<Utc>> {

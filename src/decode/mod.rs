@@ -54,7 +54,8 @@ pub struct Context {
     /// Whom the record is about, if it is not an upsert. It is boxed because few records are such.
     pub about: Option<Box<About>>,
     pub correlation: Correlation,
-    pub contract_mismatch: bool,
+    /// The record's contract version, if that is not 1.
+    pub other_contract: Option<Box<str>>,
     /// The value alone says what kind of record this is, so no header is needed to tell.
     pub is_self_describing: bool,
     pub alterations: Vec<Alteration>,
@@ -67,6 +68,12 @@ pub struct Context {
 pub struct About {
     pub key: Option<Uuid>,
     pub version: Option<Version>,
+}
+
+impl About {
+    pub fn of(snapshot: &Snapshot) -> About {
+        About { key: Some(snapshot.key()), version: Some(snapshot.version()) }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
@@ -156,7 +163,7 @@ pub fn decode(names: &MetadataNames, source: Source, record: &Record) -> Decoded
             time: metadata.time().or(record.timestamp),
             about,
             correlation: metadata.correlation(),
-            contract_mismatch: is_ours && metadata.contract_mismatch(),
+            other_contract: metadata.other_contract().filter(|_| is_ours),
             is_self_describing: matches!(body.event, Ok(None)) || metadata.body_names_type(),
             alterations: warnings.alterations,
             unread_name_members: warnings.unread_members,

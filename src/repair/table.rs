@@ -21,8 +21,15 @@ pub const PAGE_ROWS: usize = 10_000;
 pub struct RowCounts {
     rows: Option<i64>,
     agents: Option<i64>,
-    agents_without_agency_name: Option<i64>,
+    pub agents_without_agency_name: Option<i64>,
     companies: Option<i64>,
+}
+
+/// An agency, and how many of its agents lack its name.
+#[derive(Serialize)]
+pub struct NamelessAgency {
+    company_id: Uuid,
+    agents_without_agency_name: i64,
 }
 
 /// The server's version, the role and the database, in words.
@@ -65,6 +72,22 @@ pub fn row_counts(database: &Database) -> Result<RowCounts, Error> {
             companies: row.try_get(3)?,
         })
     })
+}
+
+/// The agencies with the most agents who lack their name.
+pub fn nameless_agencies(database: &Database, limit: usize) -> Result<Vec<NamelessAgency>, Error> {
+    let query = format!(
+        "SELECT company_id, count(*) FROM wallet.user_display_replicas
+         WHERE company_id IS NOT NULL AND company_name IS NULL
+         GROUP BY company_id ORDER BY count(*) DESC, company_id LIMIT {limit}"
+    );
+    let read = |row: &postgres::Row| {
+        Ok(NamelessAgency {
+            company_id: row.try_get(0)?,
+            agents_without_agency_name: row.try_get(1)?,
+        })
+    };
+    database.unlocked(|client| client.query_typed(&query, &[])?.iter().map(read).collect())
 }
 
 /// Every remembered name, in key order.

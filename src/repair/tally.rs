@@ -89,8 +89,10 @@ impl Tally {
     /// The share of users whose every column could be compared, rounded down to six places so that
     /// 1 means all.
     pub fn compared_ratio(&self) -> f64 {
-        let millionths = ((self.users - self.uncompared) * 1_000_000).checked_div(self.users);
-        millionths.map_or(1.0, |millionths| millionths as f64 / 1e6)
+        if self.compared == 0 {
+            return 0.0;
+        }
+        ((self.users - self.uncompared) * 1_000_000 / self.users) as f64 / 1e6
     }
 
     /// Each count under its name in the report.

@@ -32,6 +32,22 @@ pub enum Outcome {
     NoRows,
 }
 
+/// An event's outcome, and what else the log should say of it.
+#[derive(Clone, Copy)]
+pub struct Effect {
+    pub outcome: Outcome,
+    /// Whether it blanked a name that was stored.
+    pub erases_name: bool,
+    /// Whether a guard stopped it, and it differs from a row that is over a minute old.
+    pub contradicts_old_row: bool,
+}
+
+impl Effect {
+    pub fn plain(outcome: Outcome) -> Effect {
+        Effect { outcome, erases_name: false, contradicts_old_row: false }
+    }
+}
+
 /// How a batch is to be applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rules {

@@ -10,9 +10,9 @@ use super::rate_limit::RateLimit;
 use super::trace::{Handling, TraceId};
 use super::{Metrics, Tracer};
 use crate::decode::dead_letter::InvalidRecord;
-use crate::decode::{Context, INVALID_PAYLOAD, Ignored};
+use crate::decode::{About, Context, INVALID_PAYLOAD, Ignored};
 use crate::record::{Origin, Source};
-use crate::replica::{Event, Outcome, Snapshot};
+use crate::replica::{Effect, Event, MessageId, Outcome, Snapshot};
 use crate::sys::threads::lock;
 
 /// The most distinct types or members that are remembered as logged, since a producer may put an id
@@ -45,7 +45,7 @@ impl Reporter {
             metrics,
             tracer,
             routine_lines: limit(lines_per_second),
-            warnings: limit((lines_per_second / 2).max(10)),
+            warnings: limit((lines_per_second / 4).max(1)),
             ignored_types: Mutex::default(),
             unread_name_members: Mutex::default(),
         }
@@ -55,7 +55,7 @@ impl Reporter {
         &self,
         origin: &Origin,
         timing: Timing,
-        events: impl Iterator<Item = (&'a Event, &'a Context, Outcome)>,
+        events: impl Iterator<Item = (&'a Event, &'a Context, Effect)>,
     ) {
         let Metrics { consumed, upserted, stale, duplicates, no_rows, .. } = &self.metrics;
         let [consumed, upserted, stale, duplicates, no_rows] =
@@ -67,7 +67,7 @@ impl Reporter {
 
         let mut limit = lock(&self.routine_lines);
         limit.top_up(Instant::now());
-        for (event, context, outcome) in events {
+        for (event, context, Effect { outcome, erases_name, .. }) in events {
             let (counter, name) = match outcome {
                 Outcome::Upserted => (&upserted, "upserted"),
                 Outcome::Stale => (&stale, "skipped-stale"),
@@ -77,25 +77,23 @@ impl Reporter {
             consumed.inc();
             counter.inc();
             durations.observe(duration_ms);
-            let trace = self.tracer.record(
-                origin,
-                context,
-                event.message_id.as_ref(),
-                timing,
-                Handling::Written(name),
-            );
-            let log = || self.event_log(origin, context, trace).new(identity(event));
-            if limit.admits(&["consumed", name]) {
-                let log = log();
-                info!(log, "consumed");
+            let about = About::of(&event.snapshot);
+            let (message_id, handling) = (event.message_id.as_ref(), Handling::Written(name));
+            let trace = self.tracer.record(origin, context, message_id, about, timing, handling);
+            let log = || self.event_log(origin, context, trace).new(identity(message_id, about));
+            if limit.admits_minor("consumed") {
+                info!(log(), "consumed");
+            }
+            // The line of an erasure is the only proof of when a purge was carried out.
+            if erases_name || limit.admits(name) {
                 match (&event.snapshot, outcome) {
                     (Snapshot::User(user), Outcome::Upserted) => {
-                        info!(log, "{name}"; "display_name" => %user.display_name)
+                        info!(log(), "{name}"; "display_name" => %user.display_name)
                     }
                     (Snapshot::Company(company), Outcome::Upserted) => {
-                        info!(log, "{name}"; "company_name" => &company.name)
+                        info!(log(), "{name}"; "company_name" => &company.name)
                     }
-                    _ => info!(log, "{name}"),
+                    _ => info!(log(), "{name}"),
                 }
             }
             self.warn_of_oddities(context, log);
@@ -116,7 +114,7 @@ impl Reporter {
     pub fn regressed(&self, origin: &Origin, event: &Event, context: &Context) {
         self.metrics.version_regressions.with_label_values(&[origin.source.label()]).inc();
         if self.has_room_for_warning("version-regressed") {
-            warn!(self.log.new(identity(event)), "version-regressed";
+            warn!(self.log.new(identity(event.message_id.as_ref(), About::of(&event.snapshot))), "version-regressed";
                 "offset" => context.offset, "partition" => origin.partition.index, "source" => origin.source.label());
         }
     }
@@ -125,18 +123,10 @@ impl Reporter {
     /// attention.
     pub fn dead_lettered(&self, origin: &Origin, invalid: &InvalidRecord, timing: Timing) {
         let InvalidRecord { reason, message_id, context, .. } = invalid;
-        let trace = self.tracer.record(
-            origin,
-            context,
-            message_id.as_ref(),
-            timing,
-            Handling::Rejected(*reason),
-        );
-        let log = self.event_log(origin, context, trace).new(o!(
-            "message_id" => message_id.clone().map(|id| id.0),
-            "key" => invalid.key().map(|key| key.to_string()),
-            "version" => None::<i64>,
-        ));
+        let about = context.about.as_deref().copied().unwrap_or_default();
+        let (message_id, handling) = (message_id.as_ref(), Handling::Rejected(*reason));
+        let trace = self.tracer.record(origin, context, message_id, about, timing, handling);
+        let log = self.event_log(origin, context, trace).new(identity(message_id, about));
         error!(log, "failed"; "code" => INVALID_PAYLOAD, "reason" => %reason);
         self.warn_of_oddities(context, || log.clone());
         self.metrics.consumed.with_label_values(&[origin.source.label()]).inc();
@@ -161,14 +151,14 @@ impl Reporter {
     fn has_room_for_warning(&self, name: &'static str) -> bool {
         let mut limit = lock(&self.warnings);
         limit.top_up(Instant::now());
-        limit.admits(&[name])
+        limit.admits(name)
     }
 
     fn warn_of_oddities(&self, context: &Context, log: impl Fn() -> Logger) {
-        if context.contract_mismatch {
+        if let Some(version) = &context.other_contract {
             self.metrics.contract_mismatches.inc();
             if self.has_room_for_warning("contract-mismatch") {
-                warn!(log(), "contract-mismatch");
+                warn!(log(), "contract-mismatch"; "contract_version" => &**version);
             }
         }
         for change in
@@ -195,10 +185,13 @@ impl Reporter {
     }
 }
 
-fn identity(event: &Event) -> slog::OwnedKV<impl slog::SendSyncRefUnwindSafeKV + use<>> {
+fn identity(
+    message_id: Option<&MessageId>,
+    about: About,
+) -> slog::OwnedKV<impl slog::SendSyncRefUnwindSafeKV + use<>> {
     o!(
-        "version" => event.snapshot.version().0,
-        "key" => event.snapshot.key().to_string(),
-        "message_id" => event.message_id.clone().map(|id| id.0),
+        "version" => about.version.map(|version| version.0),
+        "key" => about.key.map(|key| key.to_string()),
+        "message_id" => message_id.map(|id| id.0.clone()),
     )
 }

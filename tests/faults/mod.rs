@@ -1,4 +1,4 @@
-//! The built binary on secured servers and under faults. docs/guarantees.md is the index.
+//! The built binary on secured servers and under faults. tests/README.md is the index.
 
 mod groups;
 pub mod instances;

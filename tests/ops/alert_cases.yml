@@ -2,76 +2,139 @@
 rule_files: [../../docs/monitoring/alerts.yml]
 
 tests:
-  - name: lag warns after a minute past the SLA and is critical past five minutes
+  - name: a lag with no known cause warns after a minute, and then pages once for both topics
     interval: 1m
     input_series:
       - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="user"}', values: 0+60x10 }
       - { series: 'wallet_identity_sync_lag_seconds{instance="b",source="user"}', values: 0x10 }
-      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="company"}', values: 0 0 90 0x7 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="company"}', values: 0+60x10 }
     alert_rule_test:
       - { alertname: WalletSyncLagOverSla, eval_time: 2m }
       - alertname: WalletSyncLagOverSla
         eval_time: 3m
         exp_alerts:
-          - exp_labels: { severity: warning, source: user }
+          - exp_labels: { severity: warning }
             exp_annotations:
-              summary: The user replica is past its 1-minute SLA
+              summary: The wallet's names are more than a minute behind identity
               runbook_url: runbook.md#walletsynclagoversla
       - { alertname: WalletSyncLagCritical, eval_time: 5m }
       - alertname: WalletSyncLagCritical
         eval_time: 6m
-        exp_alerts:
-          - exp_labels: { severity: critical, source: user }
+        exp_alerts: &lag_critical
+          - exp_labels: { severity: critical }
             exp_annotations:
-              summary: The user replica is more than 5 minutes behind identity
+              summary: The wallet's names are more than 5 minutes behind identity
               runbook_url: runbook.md#walletsynclagcritical
+      - { alertname: WalletSyncLagOverSla, eval_time: 6m }
 
-  - name: a view that is old or null warns unless the lag explains it, and one instance's stamp is enough
+  - name: an outage is named once, and its workers are not also called stuck
     interval: 1m
     input_series:
-      - { series: 'wallet_identity_sync_fresh_as_of_timestamp_seconds{instance="a",source="user"}', values: 0x20 }
-      - { series: 'wallet_identity_sync_fresh_as_of_timestamp_seconds{instance="b",source="user"}', values: 0x9 600+60x10 }
-      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="user"}', values: 0x20 }
-      - { series: 'wallet_identity_sync_fresh_as_of_timestamp_seconds{instance="a",source="company"}', values: 0x20 }
-      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="company"}', values: 0+60x20 }
+      - { series: 'wallet_identity_sync_dependency_up{instance="a",dependency="postgres"}', values: 1 0x5 }
+      - { series: 'wallet_identity_sync_dependency_up{instance="b",dependency="postgres"}', values: 1 0x5 }
+      - { series: 'wallet_identity_sync_dependency_up{instance="a",dependency="kafka"}', values: 1 0 1x4 }
+      - { series: 'wallet_identity_sync_ready{instance="a"}', values: 1 0x5 }
+      - { series: 'wallet_identity_sync_paused_partitions{instance="a"}', values: 0 3 0x4 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="user"}', values: 0+60x6 }
     alert_rule_test:
-      - { alertname: WalletSyncFreshnessStale, eval_time: 6m }
-      - alertname: WalletSyncFreshnessStale
-        eval_time: 7m
+      - alertname: WalletSyncDependencyDown
+        eval_time: 2m
         exp_alerts:
-          - exp_labels: { severity: warning, source: user }
+          - exp_labels: { severity: warning, dependency: postgres }
             exp_annotations:
-              summary: The wallet cannot tell that the user replica is fresh
-              runbook_url: runbook.md#walletsyncfreshnessstale
-      - { alertname: WalletSyncFreshnessStale, eval_time: 10m }
+              summary: 2 of the workers cannot use postgres
+              runbook_url: runbook.md#walletsyncdependencydown
+      - { alertname: WalletSyncStuck, eval_time: 5m }
+      - { alertname: WalletSyncLagOverSla, eval_time: 5m }
 
-  - name: instances may disagree for the length of a rolling restart
-    interval: 5m
+  - name: a worker is stuck if it is paused or outside the group, and not for a short retry
+    interval: 1m
     input_series:
-      - { series: 'wallet_identity_sync_disagreeing_instances{instance="a"}', values: 1x4 0 1x7 }
-      - { series: 'wallet_identity_sync_disagreeing_instances{instance="b"}', values: 1x4 0 1x7 }
+      - { series: 'wallet_identity_sync_ready{instance="a"}', values: 0 0 1 0x5 }
+      - { series: 'wallet_identity_sync_paused_partitions{instance="a"}', values: 1 1 0 3 3 3 0 0 0 }
     alert_rule_test:
-      - { alertname: WalletSyncInstancesDisagree, eval_time: 55m }
-      - alertname: WalletSyncInstancesDisagree
-        eval_time: 60m
+      - { alertname: WalletSyncStuck, eval_time: 4m }
+      - alertname: WalletSyncStuck
+        eval_time: 5m
         exp_alerts:
           - exp_labels: { severity: warning }
             exp_annotations:
-              summary: The instances differ in their settings or their release
-              runbook_url: runbook.md#walletsyncinstancesdisagree
+              summary: The workers keep retrying 3 of the partitions
+              runbook_url: runbook.md#walletsyncstuck
+      - alertname: WalletSyncStuck
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: A worker is running but not consuming
+              runbook_url: runbook.md#walletsyncstuck
 
-  - name: one dead letter fires at once and clears, and a missed scrape does not bring it back
+  - name: one worker down warns after two minutes, and pages nobody
+    interval: 1m
+    input_series:
+      - { series: 'up{job="wallet-identity-sync",instance="a"}', values: 1 0x10 }
+      - { series: 'up{job="wallet-identity-sync",instance="b"}', values: 1 1 1 0 1x7 }
+      - { series: 'up{job="other",instance="c"}', values: 0x11 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="b",source="user"}', values: 0x11 }
+    alert_rule_test:
+      - { alertname: WalletSyncDown, eval_time: 2m }
+      - alertname: WalletSyncDown
+        eval_time: 3m
+        exp_alerts: &a_is_down
+          - exp_labels: { severity: warning, job: wallet-identity-sync, instance: a }
+            exp_annotations:
+              summary: a is down, or keeps restarting
+              runbook_url: runbook.md#walletsyncdown
+      - { alertname: WalletSyncLagCritical, eval_time: 10m }
+
+  - name: with the last worker down the lag pages after five minutes
+    interval: 1m
+    input_series:
+      - { series: 'up{job="wallet-identity-sync",instance="a"}', values: 1 0x10 }
+      - { series: 'wallet_identity_sync_lag_seconds{instance="a",source="user"}', values: 0 stale }
+    alert_rule_test:
+      - { alertname: WalletSyncLagCritical, eval_time: 4m }
+      - { alertname: WalletSyncLagCritical, eval_time: 6m, exp_alerts: *lag_critical }
+
+  - name: no worker among the targets counts as down, but not at once, and no verify is no fault
+    interval: 1m
+    input_series: []
+    alert_rule_test:
+      - { alertname: WalletSyncLagCritical, eval_time: 1m }
+      - alertname: WalletSyncDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: wallet-identity-sync }
+            exp_annotations:
+              summary: Every worker is down, or keeps restarting
+              runbook_url: runbook.md#walletsyncdown
+      - { alertname: WalletSyncLagCritical, eval_time: 5m, exp_alerts: *lag_critical }
+      - { alertname: WalletSyncVerifyFailed, eval_time: 2h }
+
+  - name: dying every minute counts as down, and four restarts do not
+    interval: 1m
+    input_series:
+      - { series: 'up{job="wallet-identity-sync",instance="a"}', values: 1x40 }
+      - { series: 'process_start_time_seconds{job="wallet-identity-sync",instance="a"}', values: 0+60x5 300x35 }
+      - { series: 'process_start_time_seconds{job="wallet-identity-sync",instance="b"}', values: 0+60x4 240x36 }
+      - { series: 'process_start_time_seconds{job="other",instance="c"}', values: 0+60x40 }
+    alert_rule_test:
+      - { alertname: WalletSyncDown, eval_time: 8m, exp_alerts: *a_is_down }
+      - { alertname: WalletSyncDown, eval_time: 35m }
+
+  - name: dead letters fire at once and clear, and a missed scrape does not bring them back
     interval: 1m
     input_series:
       - { series: 'wallet_identity_sync_dlq_total{instance="a"}', values: 0x19 1x19 stale 1x30 }
+      - { series: 'wallet_identity_sync_dlq_total{instance="b"}', values: 0x19 4x50 }
     alert_rule_test:
       - { alertname: WalletSyncDeadLetters, eval_time: 19m }
       - alertname: WalletSyncDeadLetters
         eval_time: 20m
         exp_alerts: &dead_letters
-          - exp_labels: { severity: critical, instance: a }
+          - exp_labels: { severity: critical }
             exp_annotations:
-              summary: a sent invalid records to the dead-letter topic
+              summary: Invalid records were sent to the dead-letter topic
               runbook_url: runbook.md#walletsyncdeadletters
       - { alertname: WalletSyncDeadLetters, eval_time: 36m }
       - { alertname: WalletSyncDeadLetters, eval_time: 55m }
@@ -84,222 +147,130 @@ tests:
       - { alertname: WalletSyncDeadLetters, eval_time: 6m, exp_alerts: *dead_letters }
       - { alertname: WalletSyncDeadLetters, eval_time: 21m }
 
-  - name: a worker is down after two minutes, and a restart is not
-    interval: 1m
+  - name: a gap or a truncation fires for an hour, also when met before the first scrape
+    interval: 5m
     input_series:
-      - { series: 'up{job="wallet-identity-sync",instance="a"}', values: 1 0x5 }
-      - { series: 'up{job="wallet-identity-sync",instance="b"}', values: 1 1 1 0 1 }
-      - { series: 'up{job="other",instance="c"}', values: 0x6 }
+      - { series: 'wallet_identity_sync_offset_gaps_total{instance="a",source="user"}', values: 0x13 1x60 }
+      - { series: 'wallet_identity_sync_offset_gaps_total{instance="new",source="user"}', values: _x28 1x40 }
+      - { series: 'wallet_identity_sync_log_truncations_total{instance="a",source="user"}', values: 0x41 1x30 }
     alert_rule_test:
-      - { alertname: WalletSyncDown, eval_time: 2m }
-      - alertname: WalletSyncDown
-        eval_time: 3m
-        exp_alerts:
-          - exp_labels: { severity: critical, job: wallet-identity-sync, instance: a }
-            exp_annotations:
-              summary: Prometheus cannot reach a
-              runbook_url: runbook.md#walletsyncdown
-
-  - name: no worker among the targets counts as down
-    interval: 1m
-    input_series: []
-    alert_rule_test:
-      - alertname: WalletSyncDown
-        eval_time: 3m
-        exp_alerts:
-          - exp_labels: { severity: critical, job: wallet-identity-sync }
-            exp_annotations:
-              summary: Prometheus cannot reach any worker
-              runbook_url: runbook.md#walletsyncdown
-
-  - name: a stuck worker is either paused or not ready, and a short retry is neither
-    interval: 1m
-    input_series:
-      - { series: 'wallet_identity_sync_ready{instance="paused"}', values: 1 0x5 }
-      - { series: 'wallet_identity_sync_paused_partitions{instance="paused"}', values: 0 3x5 }
-      - { series: 'wallet_identity_sync_ready{instance="outside"}', values: 0x6 }
-      - { series: 'wallet_identity_sync_paused_partitions{instance="outside"}', values: 0x6 }
-      - { series: 'wallet_identity_sync_ready{instance="recovered"}', values: 1 1 0 0 1 }
-      - { series: 'wallet_identity_sync_paused_partitions{instance="recovered"}', values: 0 0 1 1 0 }
-    alert_rule_test:
-      - alertname: WalletSyncPartitionPaused
-        eval_time: 3m
-        exp_alerts:
-          - exp_labels: { severity: warning, instance: paused }
-            exp_annotations:
-              summary: paused keeps retrying 3 of its partitions
-              runbook_url: runbook.md#walletsyncpartitionpaused
-      - alertname: WalletSyncNotReady
-        eval_time: 3m
-        exp_alerts:
-          - exp_labels: { severity: warning, instance: outside }
-            exp_annotations:
-              summary: outside is running but not consuming
-              runbook_url: runbook.md#walletsyncnotready
-
-  - name: an offset gap fires for an hour, also when met before the first scrape
-    interval: 1m
-    input_series:
-      - { series: 'wallet_identity_sync_offset_gaps_total{instance="a",source="user"}', values: 0x69 1x70 }
-      - { series: 'wallet_identity_sync_offset_gaps_total{instance="a",source="company"}', values: 0x140 }
-      - { series: 'wallet_identity_sync_offset_gaps_total{instance="new",source="user"}', values: _x70 1x70 }
-    alert_rule_test:
-      - { alertname: WalletSyncOffsetGap, eval_time: 69m }
-      - alertname: WalletSyncOffsetGap
+      - { alertname: WalletSyncRecordsLost, eval_time: 69m }
+      - alertname: WalletSyncRecordsLost
         eval_time: 70m
-        exp_alerts:
-          - exp_labels: { severity: critical, instance: a, source: user }
-            exp_annotations: &offset_gap
-              summary: Kafka deleted user records before the worker read them
-              runbook_url: runbook.md#walletsyncoffsetgap
-          - exp_labels: { severity: critical, instance: new, source: user }
-            exp_annotations: *offset_gap
-      - { alertname: WalletSyncOffsetGap, eval_time: 135m }
+        exp_alerts: &records_lost
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: Kafka has lost or deleted records that the worker needed
+              runbook_url: runbook.md#walletsyncrecordslost
+      - { alertname: WalletSyncRecordsLost, eval_time: 135m }
+      - { alertname: WalletSyncRecordsLost, eval_time: 140m, exp_alerts: *records_lost }
+      - { alertname: WalletSyncRecordsLost, eval_time: 205m }
+      - { alertname: WalletSyncRecordsLost, eval_time: 210m, exp_alerts: *records_lost }
 
-  - name: ignoring fires only where nothing else happens, and only for more than a few events
+  - name: a foreign member warns soon, and a disagreement once it has outlasted a rolling restart
     interval: 1m
     input_series:
-      - { series: 'wallet_identity_sync_ignored_total{source="user"}', values: 0+1x90 }
-      - { series: 'wallet_identity_sync_upserted_total{source="user"}', values: 500x90 }
-      - { series: 'wallet_identity_sync_ignored_total{source="company"}', values: 0+1x90 }
-      - { series: 'wallet_identity_sync_upserted_total{source="company"}', values: 0+1x90 }
+      - { series: 'wallet_identity_sync_foreign_members{instance="a"}', values: 0 1x4 0x40 }
+      - { series: 'wallet_identity_sync_foreign_members{instance="b"}', values: 0 1x4 0x40 }
+      - { series: 'wallet_identity_sync_disagreeing_instances{instance="a"}', values: 0 1x45 }
     alert_rule_test:
-      - { alertname: WalletSyncEverythingIgnored, eval_time: 15m }
-      - alertname: WalletSyncEverythingIgnored
-        eval_time: 70m
-        exp_alerts:
-          - exp_labels: { severity: warning, source: user }
-            exp_annotations:
-              summary: For an hour, user events were ignored and none was applied
-              runbook_url: runbook.md#walletsynceverythingignored
-
-  - name: dying every 45 seconds is a crash loop, and an upgrade with one more restart is not
-    interval: 15s
-    input_series:
-      - { series: 'process_start_time_seconds{job="wallet-identity-sync",instance="a"}', values: 0 0 _ 45 45 _ 90 90 _ 135x150 }
-      - { series: 'process_start_time_seconds{job="wallet-identity-sync",instance="b"}', values: 0 0 30 30 60x150 }
-      - { series: 'process_start_time_seconds{job="other",instance="c"}', values: 0+15x150 }
-    alert_rule_test:
-      - { alertname: WalletSyncCrashLoop, eval_time: 2m }
-      - alertname: WalletSyncCrashLoop
+      - alertname: WalletSyncMisconfigured
         eval_time: 3m
         exp_alerts:
-          - exp_labels: { severity: critical, job: wallet-identity-sync, instance: a }
+          - exp_labels: { severity: warning, cause: foreign-members }
             exp_annotations:
-              summary: a keeps restarting
-              runbook_url: runbook.md#walletsynccrashloop
-      - { alertname: WalletSyncCrashLoop, eval_time: 35m }
+              summary: The workers warn of foreign-members
+              runbook_url: runbook.md#walletsyncmisconfigured
+      - { alertname: WalletSyncMisconfigured, eval_time: 29m }
+      - alertname: WalletSyncMisconfigured
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, cause: instances-disagree }
+            exp_annotations:
+              summary: The workers warn of instances-disagree
+              runbook_url: runbook.md#walletsyncmisconfigured
 
-  - name: a truncation, a regression and a contract mismatch each fire for an hour
+  - name: open notes warn once for all instances
     interval: 1m
     input_series:
-      - { series: 'wallet_identity_sync_log_truncations_total{source="user"}', values: 0x69 1x70 }
+      - { series: 'wallet_identity_sync_unapplied_keys{instance="a",source="user"}', values: 2x6 0 }
+      - { series: 'wallet_identity_sync_unapplied_keys{instance="b",source="user"}', values: 2x6 0 }
+      - { series: 'wallet_identity_sync_unapplied_keys{instance="b",source="company"}', values: 1x6 0 }
+    alert_rule_test:
+      - { alertname: WalletSyncUnappliedKeys, eval_time: 4m }
+      - alertname: WalletSyncUnappliedKeys
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: "Open notes: 3. A record that was not applied may be a purge"
+              runbook_url: runbook.md#walletsyncunappliedkeys
+      - { alertname: WalletSyncUnappliedKeys, eval_time: 7m }
+
+  - name: a regression and a contract mismatch each warn for an hour
+    interval: 1m
+    input_series:
       - { series: 'wallet_identity_sync_version_regressions_total{source="company"}', values: _x70 1x70 }
       - { series: 'wallet_identity_sync_version_regressions_total{source="user"}', values: 0x140 }
       - { series: 'wallet_identity_sync_contract_mismatch_total{instance="a"}', values: 0x69 5x70 }
     alert_rule_test:
-      - { alertname: WalletSyncLogTruncated, eval_time: 69m }
-      - alertname: WalletSyncLogTruncated
-        eval_time: 70m
+      - { alertname: WalletSyncOddEvents, eval_time: 69m }
+      - alertname: WalletSyncOddEvents
+        eval_time: 75m
         exp_alerts:
-          - exp_labels: { severity: critical, source: user }
+          - exp_labels: { severity: warning, cause: version-regressed }
             exp_annotations:
-              summary: Kafka lost user records that the worker had applied
-              runbook_url: runbook.md#walletsynclogtruncated
-      - { alertname: WalletSyncLogTruncated, eval_time: 135m }
-      - { alertname: WalletSyncVersionRegressed, eval_time: 69m }
-      - alertname: WalletSyncVersionRegressed
-        eval_time: 70m
-        exp_alerts:
-          - exp_labels: { severity: warning, source: company }
+              summary: Identity's events make the workers warn of version-regressed
+              runbook_url: runbook.md#walletsyncoddevents
+          - exp_labels: { severity: warning, cause: contract-mismatch }
             exp_annotations:
-              summary: A stale company event differs from its row, so it came late or versions went backwards
-              runbook_url: runbook.md#walletsyncversionregressed
-      - { alertname: WalletSyncVersionRegressed, eval_time: 135m }
-      - { alertname: WalletSyncContractMismatch, eval_time: 69m }
-      - alertname: WalletSyncContractMismatch
-        eval_time: 70m
-        exp_alerts:
-          - exp_labels: { severity: warning, instance: a }
-            exp_annotations:
-              summary: a applied events whose contract version is not 1
-              runbook_url: runbook.md#walletsynccontractmismatch
-      - { alertname: WalletSyncContractMismatch, eval_time: 135m }
+              summary: Identity's events make the workers warn of contract-mismatch
+              runbook_url: runbook.md#walletsyncoddevents
+      - { alertname: WalletSyncOddEvents, eval_time: 135m }
 
-  - name: a foreign member fires once, however many workers see it
+  - name: ignoring warns only where nothing else happens, and only for more than a few events
     interval: 1m
     input_series:
-      - { series: 'wallet_identity_sync_foreign_members{instance="a"}', values: 0 1x4 0 }
-      - { series: 'wallet_identity_sync_foreign_members{instance="b"}', values: 0 1x4 0 }
+      - { series: 'wallet_identity_sync_ignored_total{source="user"}', values: 0+1x100 }
+      - { series: 'wallet_identity_sync_upserted_total{source="user"}', values: 500x79 501x20 }
+      - { series: 'wallet_identity_sync_ignored_total{source="company"}', values: 0+1x100 }
+      - { series: 'wallet_identity_sync_no_rows_total{source="company"}', values: 0+1x100 }
     alert_rule_test:
-      - { alertname: WalletSyncForeignMember, eval_time: 2m }
-      - alertname: WalletSyncForeignMember
-        eval_time: 3m
+      - { alertname: WalletSyncOddEvents, eval_time: 15m }
+      - alertname: WalletSyncOddEvents
+        eval_time: 70m
         exp_alerts:
-          - exp_labels: { severity: critical }
+          - exp_labels: { severity: warning, cause: ignored }
             exp_annotations:
-              summary: Another program is in the worker's consumer group
-              runbook_url: runbook.md#walletsyncforeignmember
-      - { alertname: WalletSyncForeignMember, eval_time: 6m }
+              summary: Identity's events make the workers warn of ignored
+              runbook_url: runbook.md#walletsyncoddevents
+      - { alertname: WalletSyncOddEvents, eval_time: 90m }
 
-  - name: drift and a failed verify fire until a later run is clean
+  - name: a verify that finds drift, fails, compares nothing or misses a night warns until a clean one
     interval: 1m
     input_series:
-      - { series: 'wallet_identity_sync_verify_drift_rows{instance="a"}', values: 0 3 0 0 }
-      - { series: 'wallet_identity_sync_verify_success{instance="a"}', values: 1 1 0 1 }
+      - { series: 'wallet_identity_sync_verify_drift_rows{instance="a"}', values: 0 3 0x5 }
+      - { series: 'wallet_identity_sync_verify_success{instance="a"}', values: 1 1 0 1x4 }
+      - { series: 'wallet_identity_sync_verify_compared_rows{instance="a"}', values: 5x3 0 5 5 }
+      - { series: 'wallet_identity_sync_verify_last_run_timestamp_seconds{instance="a"}', values: 0x5 -94000 }
     alert_rule_test:
       - { alertname: WalletSyncVerifyFailed, eval_time: 1m }
       - alertname: WalletSyncDrift
         eval_time: 1m
         exp_alerts:
-          - exp_labels: { severity: warning, instance: a }
+          - exp_labels: { severity: warning }
             exp_annotations:
-              summary: The last verify found 3 rows that differ from identity's topics
+              summary: The last verify found 3 of the users and companies wrong
               runbook_url: runbook.md#walletsyncdrift
       - alertname: WalletSyncVerifyFailed
         eval_time: 2m
-        exp_alerts:
-          - exp_labels: { severity: warning, instance: a }
+        exp_alerts: &verify_failed
+          - exp_labels: { severity: warning }
             exp_annotations:
-              summary: The last verify on a did not finish
+              summary: The nightly verify failed, compared nothing, or is overdue
               runbook_url: runbook.md#walletsyncverifyfailed
       - { alertname: WalletSyncDrift, eval_time: 3m }
       - { alertname: WalletSyncVerifyFailed, eval_time: 3m }
-
-  - name: an open note warns once for all instances, and so does a verify that compared nothing
-    interval: 1m
-    input_series:
-      - { series: 'wallet_identity_sync_unapplied_keys{instance="a",source="user"}', values: 2x6 0 }
-      - { series: 'wallet_identity_sync_unapplied_keys{instance="b",source="user"}', values: 2x6 0 }
-      - { series: 'wallet_identity_sync_verify_compared_rows{instance="a"}', values: 5 0 }
-    alert_rule_test:
-      - { alertname: WalletSyncNothingCompared, eval_time: 0m }
-      - alertname: WalletSyncNothingCompared
-        eval_time: 1m
-        exp_alerts:
-          - exp_labels: { severity: warning, instance: a }
-            exp_annotations:
-              summary: The last verify could compare no row with a record
-              runbook_url: runbook.md#walletsyncnothingcompared
-      - { alertname: WalletSyncUnappliedKeys, eval_time: 4m }
-      - alertname: WalletSyncUnappliedKeys
-        eval_time: 6m
-        exp_alerts:
-          - exp_labels: { severity: warning, source: user }
-            exp_annotations:
-              summary: 2 user keys have a record that was not applied, which may be a purge
-              runbook_url: runbook.md#walletsyncunappliedkeys
-      - { alertname: WalletSyncUnappliedKeys, eval_time: 7m }
-
-  - name: verify is overdue if it has never reported
-    interval: 1m
-    input_series: []
-    alert_rule_test:
-      - { alertname: WalletSyncVerifyOverdue, eval_time: 59m }
-      - alertname: WalletSyncVerifyOverdue
-        eval_time: 1h
-        exp_alerts:
-          - exp_labels: { severity: warning }
-            exp_annotations:
-              summary: No verify has reported for over a day
-              runbook_url: runbook.md#walletsyncverifyoverdue
+      - { alertname: WalletSyncVerifyFailed, eval_time: 4m, exp_alerts: *verify_failed }
+      - { alertname: WalletSyncVerifyFailed, eval_time: 5m }
+      - { alertname: WalletSyncVerifyFailed, eval_time: 6m, exp_alerts: *verify_failed }

@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use crate::ops::{command, names_in, read, stdout_of};
 
 pub const RULES: &str = "docs/monitoring/alerts.yml";
-const CASES: [&str; 2] = ["tests/ops/alert_cases.yml", "tests/ops/alert_cases_of_a_day.yml"];
+const CASES: &str = "tests/ops/alert_cases.yml";
 
 fn runbook_links(file: &str) -> BTreeSet<String> {
     let link = |line: &str| Some(line.trim().strip_prefix("runbook_url: ")?.to_owned());
@@ -14,16 +14,13 @@ fn runbook_links(file: &str) -> BTreeSet<String> {
 #[ignore = "needs promtool: run scripts/test"]
 fn the_rules_fire_and_clear_as_their_cases_say() {
     stdout_of(command("promtool").args(["check", "rules", "--lint-fatal", RULES]));
-    stdout_of(command("promtool").args(["test", "rules"]).args(CASES));
+    stdout_of(command("promtool").args(["test", "rules", CASES]));
 }
 
 /// A case spells out the link only where it expects the alert to fire.
 #[test]
 fn every_alert_fires_in_some_case() {
-    assert_eq!(
-        BTreeSet::from_iter(CASES.into_iter().flat_map(runbook_links)),
-        runbook_links(RULES)
-    );
+    assert_eq!(runbook_links(CASES), runbook_links(RULES));
 }
 
 #[test]

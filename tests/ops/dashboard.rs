@@ -4,58 +4,15 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::{fs, thread};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::ops::alerts::RULES;
-use crate::ops::{CHECKOUT, command, names_in, read};
-use crate::support::daemon::{Daemon, Scratch, free_port};
+use crate::ops::prometheus::{JOB, Prometheus};
+use crate::ops::{names_in, read};
+use crate::support::daemon::Scratch;
 use crate::support::events::{Source, company, invalid, user};
 use crate::support::kafka::Version;
-use crate::support::wait;
 use crate::support::world::World;
-
-const JOB: &str = "wallet-identity-sync";
-
-struct Prometheus {
-    address: String,
-    _server: Daemon,
-    _home: Scratch,
-}
-
-impl Prometheus {
-    fn scraping(worker: &str, node: &str) -> Prometheus {
-        let (home, address) = (Scratch::create(), format!("127.0.0.1:{}", free_port()));
-        let config = json!({
-            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
-            "rule_files": [format!("{CHECKOUT}/{RULES}")],
-            "scrape_configs": [
-                {"job_name": JOB, "static_configs": [{"targets": [worker]}]},
-                {"job_name": "node", "static_configs": [{"targets": [node]}]},
-            ],
-        });
-        let mut prometheus = command("prometheus");
-        prometheus.args(["--config.file", &home.write("prometheus.yml", config.to_string())]);
-        prometheus.args(["--web.listen-address", &address]);
-        prometheus.arg("--storage.tsdb.path").arg(home.path().join("data"));
-        let mut server = Daemon::spawn(&mut prometheus, home.path().join("log"));
-        server.await_log("Server is ready");
-        Prometheus { address, _server: server, _home: home }
-    }
-
-    /// Waits until the query gives at least one series, and a number for each.
-    #[track_caller]
-    fn await_data(&self, query: &str) {
-        let is_number = |series: &Value| series["value"][1] != "NaN";
-        wait::until(query, || {
-            let request = ureq::get(format!("http://{}/api/v1/query", self.address));
-            let reply = request.query("query", query).config().proxy(None).build().call();
-            let reply: Value =
-                serde_json::from_reader(reply.expect(query).into_body().as_reader()).unwrap();
-            let series = reply["data"]["result"].as_array().unwrap();
-            !series.is_empty() && series.iter().all(is_number)
-        });
-    }
-}
 
 /// Serves a file of metrics as node_exporter would, and returns its address.
 fn serve(metrics: String) -> String {
@@ -91,7 +48,7 @@ fn every_query_finds_data_and_a_dead_letter_raises_its_alert() {
     let textfile = scratch.write("verify.prom", "");
     world.app.exec(&["verify", "--metrics-file", &textfile]).succeeded();
     let node = serve(fs::read_to_string(textfile).unwrap());
-    let prometheus = Prometheus::scraping(&worker.address, &node);
+    let prometheus = Prometheus::scraping(&[&worker.address], &[&node]);
     prometheus.await_data("wallet_identity_sync_ready == 1");
     world.deliver(&[user(1, 1), company(7, 1, "Север"), invalid(Source::User, 2)]);
 
@@ -108,4 +65,15 @@ fn every_query_finds_data_and_a_dead_letter_raises_its_alert() {
     prometheus.await_data(r#"ALERTS{alertname="WalletSyncDeadLetters", alertstate="firing"}"#);
     prometheus.await_data(r#"ALERTS{alertname="WalletSyncUnappliedKeys"}"#);
     prometheus.await_data("count(ALERTS) == 2");
+}
+
+/// Grafana draws "No data" in the colour of the lowest threshold.
+#[test]
+fn no_tile_is_green_without_data() {
+    let dashboard: Value = serde_json::from_str(&read("docs/monitoring/dashboard.json")).unwrap();
+    let tiles = dashboard["panels"].as_array().unwrap().iter().filter(|it| it["type"] == "stat");
+    let lowest = |tile: &Value| tile["fieldConfig"]["defaults"]["thresholds"]["steps"][0].clone();
+    let steps = Vec::from_iter(tiles.map(lowest));
+    assert!(!steps.is_empty());
+    assert!(steps.iter().all(|step| step["value"].is_null() && step["color"] != "green"));
 }

@@ -11,7 +11,7 @@ use crate::support::worker::{App, migrated};
 use crate::support::world::World;
 
 fn pages() -> Vec<String> {
-    let mut pages = vec!["README.md".to_owned()];
+    let mut pages = vec!["README.md".to_owned(), "tests/README.md".to_owned()];
     for entry in fs::read_dir(format!("{CHECKOUT}/docs")).unwrap() {
         pages.push(format!("docs/{}", entry.unwrap().file_name().display()));
     }

@@ -107,6 +107,25 @@ fn it_installs_the_binary_the_units_settings_man_pages_and_alerts() {
 
 #[test]
 #[ignore = "needs dpkg-dev: run scripts/test"]
+fn bash_completes_the_commands_and_their_options() {
+    let machine = Machine::with_the_package();
+    // This calls the registered function as bash would for the words that were typed.
+    let script = r#"source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        function=$(complete -p "$1" | grep -oP '(?<=-F )\S+')
+        "$function" "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[*]}""#;
+    for program in [NAME, "wallet-identity-sync-admin"] {
+        let file = machine.path(&format!("usr/share/bash-completion/completions/{program}"));
+        let complete = |words: &[&str]| {
+            stdout_of(command("bash").args(["-c", script]).arg(&file).arg(program).args(words))
+        };
+        assert_eq!(complete(&["expl"]), "explain\n");
+        assert_eq!(complete(&["verify", "--str"]), "--strict\n");
+        assert_eq!(complete(&["dlq", "re"]), "redrive\n");
+    }
+}
+
+#[test]
+#[ignore = "needs dpkg-dev: run scripts/test"]
 fn settings_and_secrets_outlast_an_upgrade_and_a_removal_but_not_a_purge() {
     let machine = Machine::with_the_package();
     let ours = ["WALLET_SYNC_KAFKA_BROKERS=kafka.example:9092\n", "hunter2"];

@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::net::TcpListener;
 use std::time::{Duration, Instant};
 
@@ -6,7 +7,7 @@ use crate::connections::http::{Tls, reply};
 use crate::ops::collector::{Collector, Message, partial_success};
 use crate::support::certs::Authority;
 use crate::support::daemon::free_port;
-use crate::support::events::{EMAIL, Event, Id, PHONE, Source, invalid, user};
+use crate::support::events::{EMAIL, Event, Id, PHONE, Source, guid, invalid, user};
 use crate::support::kafka::Version;
 use crate::support::wait;
 use crate::support::worker::Worker;
@@ -59,6 +60,12 @@ fn receive_process_and_write_nest_under_the_events_traceparent() {
         (parent, outer) = (span.hex("span_id"), inner);
     }
 
+    let process = spans.iter().find(|span| span.text("name") == "process").unwrap();
+    assert_eq!(
+        ["key", "version"].map(|key| process.attribute(key).unwrap()),
+        [guid(1), "1".into()]
+    );
+
     let line = worker.await_log("upserted");
     assert_eq!([&line["trace_id"], &line["correlation_id"]], [&trace_id(1), "order-17"]);
     let sent = String::from_utf8_lossy(&collector.requests()[0].body).into_owned();
@@ -104,7 +111,7 @@ fn the_standard_variables_set_the_headers_and_the_resource() {
     let variables = [
         ("OTEL_EXPORTER_OTLP_HEADERS", "authorization=Bearer%20hunter2,x-team=wallet"),
         ("OTEL_SERVICE_NAME", "names"),
-        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=overridden,region=north%20west"),
+        ("OTEL_RESOURCE_ATTRIBUTES", "service.name=overridden,region=north%20west,host.name=vm1"),
     ];
     let (collector, worker) = export(&variables, &[user(1, 1)]);
     let head = collector.requests()[0].head.to_lowercase();
@@ -118,9 +125,10 @@ fn the_standard_variables_set_the_headers_and_the_resource() {
     }
     let resource = &collector.export().all(&["resource_spans", "resource"])[0];
     assert_eq!(
-        ["service.name", "region"].map(|key| resource.attribute(key).unwrap()),
-        ["names", "north west"]
+        ["service.name", "region", "host.name"].map(|key| resource.attribute(key).unwrap()),
+        ["names", "north west", "vm1"]
     );
+    assert_eq!(resource.all(&["attributes"]).len(), 5, "no key is there twice");
     assert!(!worker.stdout().contains("hunter2"));
 }
 
@@ -243,4 +251,29 @@ fn a_collector_with_a_private_ca_gets_spans_over_mutual_tls() {
     world.publish(&[user(2, 1)]);
     worker.await_log("traces-recovered");
     assert!(!collector.spans().is_empty());
+}
+
+#[test]
+#[ignore = "needs Kafka and protoc: run scripts/test"]
+fn the_resource_tells_two_workers_apart() {
+    let [first, second] = [1, 2].map(|id| {
+        export(&[], &[user(id, 1)]).0.export().all(&["resource_spans", "resource"]).remove(0)
+    });
+    assert_eq!(first.attribute("host.name"), whoami::hostname().ok());
+    assert_ne!(first.attribute("service.instance.id"), second.attribute("service.instance.id"));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_grpc_port_gets_a_hint_of_the_http_port() {
+    const HTTP2_SETTINGS: [u8; 9] = [0, 0, 0, 4, 0, 0, 0, 0, 0];
+    let (world, grpc) = (World::new(Version::V3), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("http://{}", grpc.local_addr().unwrap());
+    let app = world.app.env("OTEL_EXPORTER_OTLP_ENDPOINT", url).env("OTEL_BSP_SCHEDULE_DELAY", 0);
+    let worker = app.spawn();
+    world.publish(&[user(1, 1)]);
+    let (mut connection, _) = grpc.accept().unwrap();
+    connection.write_all(&HTTP2_SETTINGS).unwrap();
+    let failing = worker.await_log("traces-failing");
+    assert!(failing["error"].to_string().contains("usually 4318"), "{failing}");
 }

@@ -46,3 +46,13 @@ fn contains(path: &Path, text: &str) -> bool {
 fn entries_of(directory: &Path) -> Vec<PathBuf> {
     fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
+
+#[test]
+fn the_files_that_one_event_goes_through_exist() {
+    let page = include_str!("../../docs/architecture.md");
+    let files = Vec::from_iter(page.split('`').filter(|it| it.ends_with(".rs")));
+    assert!(files.len() >= 9, "{files:?}");
+    for file in files {
+        assert!(Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(file).exists(), "{file}");
+    }
+}

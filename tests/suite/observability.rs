@@ -4,7 +4,7 @@ use chrono::DateTime;
 use serde_json::{Value, json};
 
 use crate::support::daemon::free_port;
-use crate::support::events::{Source, company, guid, invalid, other, tombstone, user};
+use crate::support::events::{Source, company, guid, invalid, other, raw, tombstone, user, users};
 use crate::support::kafka::Version;
 use crate::support::worker::{Worker, migrated};
 use crate::support::world::World;
@@ -109,7 +109,44 @@ fn another_contract_version_and_an_overlong_name_warn_and_proceed() {
         let warning = worker.await_log(msg);
         assert_eq!([&warning["level"], &warning["key"]], ["warn", &guid(id)]);
     }
+    assert_eq!(worker.await_log("contract-mismatch")["contract_version"], "2");
     worker.await_metric("contract_mismatch_total", 1);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_dead_letters_line_has_the_key_and_the_version_from_its_body() {
+    let world = World::new(Version::V3);
+    let body = json!({"UserId": guid(1), "Version": 4, "Name": null, "CompanyId": "n/a"});
+    world.publish(&[raw(Source::User, 2, body.to_string())]);
+    let failed = world.app.spawn().await_log("failed");
+    assert_eq!([&failed["key"], &failed["version"]], [&json!(guid(1)), &json!(4)]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_burst_is_logged_whole_and_a_larger_one_loses_only_consumed() {
+    for (events, is_whole) in [(2_000, true), (4_000, false)] {
+        let world = World::new(Version::V3);
+        world.publish(&users(0..events));
+        let mut worker = world.app.spawn();
+        world.await_drained();
+        worker.stop();
+        assert_eq!(worker.logged("upserted").len(), events as usize);
+        assert!(!is_whole || worker.logged("consumed").len() == events as usize);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn an_erasure_is_logged_whatever_the_rate_and_a_user_who_never_had_a_name_is_not() {
+    let world = World::new(Version::V3);
+    let mut worker = world.app.set("log-rate", 0).spawn();
+    world.deliver(&[user(1, 1), user(2, 1).named("")]);
+    world.deliver(&[user(1, 2).named(""), user(2, 2).named(""), user(3, 1), user(3, 2).named("")]);
+    worker.stop();
+    let erasures = [json!([guid(1), 2, ""]), json!([guid(3), 2, ""])];
+    assert_eq!(picked(&worker, "upserted", &["key", "version", "display_name"]), erasures);
 }
 
 #[test]
@@ -119,7 +156,7 @@ fn above_the_log_rate_routine_lines_fold_into_a_summary_that_misses_none() {
     let fresh: Vec<_> = (1..=1000).map(|id| user(id, 2)).collect();
     let stale: Vec<_> = (1..=300).map(|id| user(id, 1)).collect();
     world.publish(&[&fresh, &stale, &fresh[..200], &[invalid(Source::User, 1)]].concat());
-    let mut worker = world.app.set("log-rate", 10).spawn();
+    let mut worker = world.app.set("log-rate", 3).spawn();
     world.await_drained();
     worker.stop();
 

@@ -213,3 +213,14 @@ fn without_servers() -> App {
 fn nowhere() -> String {
     format!("127.0.0.1:{}", free_port())
 }
+
+#[test]
+fn a_tools_help_has_its_own_options_first_and_a_line_for_each_setting() {
+    for tool in ["explain", "verify", "resync", "import", "status", "skip", "reset", "dlq list"] {
+        let args = Vec::from_iter(tool.split(' ').chain(["--help"]));
+        let help = App::new().exec(&args).succeeded().stdout;
+        let (own, settings) = help.split_once("`run --help` describes:\n").expect(&help);
+        assert!(own.contains("--json") && !own.contains("[env: "), "{help}");
+        assert!(settings.lines().all(|line| line.contains("[env: WALLET_SYNC_")), "{help}");
+    }
+}

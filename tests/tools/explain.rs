@@ -35,7 +35,7 @@ fn a_users_story_has_every_record_in_order_with_its_companys() {
         ["user", null, "ignored", "pin.identity.user-blocked"],
         ["user", null, "tombstone", null],
         ["user", null, "invalid", "CompanyId is not a GUID"],
-        ["company", "Север", "upserted", null],
+        ["company", "Север", "remembered", null],
     ]);
     assert_eq!(Value::from_iter(story["records"].as_array().unwrap().iter().map(line)), expected);
     assert_eq!(story["row"]["display_name"], "И.А.");

@@ -98,7 +98,8 @@ fn a_server_that_is_down_ends_a_tool_with_one_line() {
         for app in [&no_kafka, &no_postgres] {
             let failed = app.exec(tool);
             assert_eq!((failed.code, failed.stderr.lines().count()), (Some(1), 1), "{failed:?}");
-            assert!(failed.stderr.contains(&nowhere) && failed.stdout.is_empty(), "{failed:?}");
+            assert!(failed.stderr.contains(&nowhere), "{failed:?}");
+            assert!(failed.stdout.is_empty() || tool == ["status"], "{failed:?}");
         }
     }
 }

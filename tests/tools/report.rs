@@ -126,3 +126,11 @@ mod slow {
         assert_eq!(tool(&world, &["verify"]).succeeded().json()["in_flight_overdue"], 1);
     }
 }
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn where_nothing_was_compared_the_ratio_is_zero() {
+    let report = tool(&synced(&[]), &["verify"]).json();
+    assert!(report["verdict"].as_str().unwrap().starts_with("Nothing could be compared"));
+    assert_eq!(report["compared_ratio"], 0.0);
+}

@@ -2,6 +2,8 @@
 
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::support::daemon::Scratch;
 use crate::support::events::{company, guid, user};
 use crate::support::kafka::Version;
@@ -40,6 +42,30 @@ impl<'a> Shell<'a> {
         shell.env("ID", guid(1)).envs(variables.iter().copied());
         process::finish(shell.current_dir(self.directory.path()), b"")
     }
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn a_missing_label_is_explained_and_filled_in() {
+    let [find, load] = steps("## A label is missing");
+    let world = World::new(Version::V3);
+    let (_worker, shell) = (world.spawn_caught_up(&world.app), Shell::new(&world));
+    world.deliver(&[user(1, 1).named(NAME).agency(7), user(2, 1).named("")]);
+    let about = |id| shell.follow(find, &[("ID", &guid(id))]).succeeded().stdout;
+
+    for story in [about(1), about(7)] {
+        assert!(story.starts_with("The agency's name is missing. "), "{story}");
+        assert!(story.contains("Next step: Ask identity to publish the company"), "{story}");
+    }
+    assert!(about(2).contains("has not given one yet, or was purged"), "{}", about(2));
+    assert!(about(3).starts_with("Neither topic holds a record"), "{}", about(3));
+    let listed = || tool(&world, &["status"]).json()["nameless_agencies"].take();
+    assert_eq!(listed(), json!([{"company_id": guid(7), "agents_without_agency_name": 1}]));
+
+    shell.directory.write("companies.csv", csv(&[company(7, 1, "Север")]));
+    shell.follow(load, &[]).succeeded();
+    assert_eq!(world.db.row(1), Some(row(1, 1, NAME).agency(7).agency_name(1, "Север")));
+    assert_eq!(listed(), json!([]));
 }
 
 #[test]

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
+use crate::support::daemon::free_port;
 use crate::support::events::user;
 use crate::support::kafka::{Kafka, Version};
 use crate::support::postgres::Postgres;
@@ -51,4 +52,21 @@ fn it_tells_the_owners_of_partitions_apart() {
     wait::until("two owners", || owners().iter().flatten().count() == 2);
     first.stop();
     wait::until_eq(|| Vec::from_iter(owners().iter().map(Option::is_some)), [true]);
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn without_postgres_it_shows_what_kafka_knows() {
+    let world = synced(&history());
+    world.publish(&[user(5, 1), user(6, 1)]);
+    let nowhere = format!("127.0.0.1:{}", free_port());
+    let app = world.app.set("database-url", format!("postgres://wallet@{nowhere}/wallet"));
+    let status = app.exec(&["status", "--json"]);
+    assert!(status.code == Some(1) && status.stderr.contains(&nowhere), "{status:?}");
+    let users = json!({
+        "topic": world.users, "partition": 0, "group_offset": 4, "end": 6, "lag": 2, "owner": null
+    });
+    let report = status.json();
+    assert_eq!([&report["verdict"], &report["partitions"][0]], [&json!("no_database"), &users]);
+    assert!(app.exec(&["status"]).stdout.starts_with("No database: "));
 }

@@ -39,7 +39,7 @@ pub fn diagnose(story: &Story, id: Uuid) -> Diagnosis {
         .filter(|it| kind == Source::Company || is_row_sound && it.finding > Finding::NotCovered);
     let advice = of_company.into_iter().chain(own).max_by_key(|advice| advice.finding);
     let (cause, next_step) = match advice {
-        None => ("What is stored agrees with what identity last published.".to_owned(), None),
+        None => describe_sound(story, kind),
         Some(advice) if story.comparison.is_rehearsal && advice.finding > Finding::InFlight => {
             let cause = "The old consumer's row is not what the worker makes of these records. \
                          Run this again after the cut-over.";
@@ -49,6 +49,28 @@ pub fn diagnose(story: &Story, id: Uuid) -> Diagnosis {
     };
     let finding = advice.map_or(Finding::Ok, |advice| advice.finding);
     Diagnosis { kind: Some(kind), finding: Some(finding), cause, next_step }
+}
+
+/// The cause and the next step where nothing is wrong. A label may be missing all the same.
+fn describe_sound(story: &Story, kind: Source) -> (String, Option<String>) {
+    let row = story.user.as_ref().and_then(|user| user.stored.as_ref()).map(|stored| &stored.row);
+    let mut cause = "What is stored agrees with what identity last published.".to_owned();
+    if row.is_some_and(|row| row.display_name.is_blank()) {
+        cause += " That has no name: the user has not given one yet, or was purged.";
+    }
+    let has_company = kind == Source::Company || row.is_some_and(|row| row.company.id.is_some());
+    if !has_company || story.comparison.companies.get(Some(story.company)).expected.is_some() {
+        return (cause, None);
+    }
+    let company = story.company.0;
+    let cause = format!(
+        "The agency's name is missing. The topic holds no upsert of company {company}, and the \
+         worker has never applied one."
+    );
+    let next_step = format!(
+        "Ask identity to publish the company, or load a dump with {PROGRAM} import --companies FILE"
+    );
+    (cause, Some(next_step))
 }
 
 fn nothing_to_judge(story: &Story, id: Uuid) -> Diagnosis {

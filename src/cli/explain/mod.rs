@@ -128,6 +128,8 @@ fn show(story: &Story, record: &StoryRecord) -> ShownRecord {
         Fate::Upsert(snapshot, _) if is_skipped => (Some(snapshot), "skipped", None),
         Fate::Upsert(snapshot, Outcome::Duplicate) => (Some(snapshot), "duplicate", None),
         Fate::Upsert(snapshot, Outcome::Stale) => (Some(snapshot), "stale", None),
+        // Whether the worker logged `upserted` or `no-rows` depends on the agents of that moment.
+        Fate::Upsert(snapshot @ Snapshot::Company(_), _) => (Some(snapshot), "remembered", None),
         Fate::Upsert(snapshot, _) => (Some(snapshot), "upserted", None),
         Fate::Void(snapshot) => (Some(snapshot), "void", None),
         Fate::Ignored(Ignored::Tombstone) => (None, "tombstone", None),

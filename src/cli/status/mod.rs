@@ -2,6 +2,7 @@
 
 mod partitions;
 mod verdict;
+mod without_database;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -19,10 +20,11 @@ use crate::postgres::instance::Instance;
 use crate::postgres::{Overview, overview, probe, schema};
 use crate::record::Source;
 use crate::repair::notes::{self, OpenNote};
-use crate::repair::table::{self, RowCounts};
+use crate::repair::table::{self, NamelessAgency, RowCounts};
 
 /// How many open notes of each source are listed. `verify` lists more.
 const LISTED_NOTES: usize = 100;
+const LISTED_AGENCIES: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,6 +56,7 @@ struct Details<'a> {
     instances: Vec<&'a Instance>,
     /// The open notes, up to [`LISTED_NOTES`] for each source.
     notes: Vec<OpenNote>,
+    nameless_agencies: Vec<NamelessAgency>,
     #[serde(flatten)]
     counts: RowCounts,
 }
@@ -77,7 +80,12 @@ struct InstanceLine<'a> {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let (database, cluster) = (args.database.read_only_database(1)?, args.kafka.cluster()?);
-    schema::check_migrations(&database)?;
+    if let Err(error) = schema::check_migrations(&database) {
+        if error.is_unreachable() {
+            without_database::print(args, &cluster)?;
+        }
+        return Err(error.into());
+    }
     let members = Coordinator::ask(&cluster, &args.kafka.group, Coordinator::members)?;
     let ends = partitions::ask_ends(&cluster, &args.topics)?;
 
@@ -101,6 +109,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             .to_owned()
     }));
 
+    let mut nameless_agencies = Vec::new();
+    if counts.as_ref().is_ok_and(|counts| counts.agents_without_agency_name > Some(0)) {
+        nameless_agencies = table::nameless_agencies(&database, LISTED_AGENCIES)?;
+    }
+
     let report = Report {
         assessment: Assessment::of(&partitions, kept_out, warnings),
         details: Details {
@@ -108,6 +121,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             partitions,
             instances: overview.running().collect(),
             notes,
+            nameless_agencies,
             counts: counts.unwrap_or_default(),
         },
     };
@@ -130,6 +144,9 @@ impl Report<'_> {
         let instances = self.details.instances.iter().map(|it| InstanceLine::of(it));
         let mut details = json!(self.details);
         details["instances"] = json!(Vec::from_iter(instances));
+        if !self.details.nameless_agencies.is_empty() {
+            details["remarks"] = json!(["`explain COMPANY_ID` says why an agency has no name."]);
+        }
         Format { json: false }.print(&details)
     }
 }

@@ -12,10 +12,10 @@ use crate::record::{Log, Source, TopicPartition};
 /// A partition's offsets as its leader gave them.
 pub struct LogBounds {
     pub log: Log,
-    partition: TopicPartition,
-    start: i64,
+    pub partition: TopicPartition,
+    pub start: i64,
     last_stable: i64,
-    end: i64,
+    pub end: i64,
 }
 
 #[derive(Serialize)]
@@ -58,6 +58,10 @@ pub fn ask_ends(cluster: &Cluster, topics: &TopicSettings) -> Result<Vec<LogBoun
     Ok(found)
 }
 
+pub fn owner(members: &[GroupMember], partition: &TopicPartition) -> Option<String> {
+    members.iter().find(|member| member.partitions.contains(partition)).map(ToString::to_string)
+}
+
 impl PartitionLine {
     pub fn new(
         bounds: LogBounds,
@@ -76,9 +80,8 @@ impl PartitionLine {
         let standby = (is_standby_silent && lag > 0).then(|| postgres::Error::Standby.to_string());
         let failure = standby.or(stored.and_then(|it| Some(it.blockage.as_ref()?.cause.clone())));
         let stamp = stored.and_then(|stored| stored.fresh_as_of);
-        let owner = members.iter().find(|member| member.partitions.contains(&partition));
         PartitionLine {
-            owner: owner.map(ToString::to_string),
+            owner: owner(members, &partition),
             topic: partition.topic,
             partition: partition.index,
             position,

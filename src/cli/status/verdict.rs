@@ -81,7 +81,7 @@ impl Assessment {
             ReplicaState::Stuck => (
                 format!("Stuck: {which} failing{cause}."),
                 Some(
-                    "remove the cause, and the partition resumes within a minute. See WalletSyncPartitionPaused in the runbook.",
+                    "remove the cause, and the partition resumes within a minute. See WalletSyncStuck in the runbook.",
                 ),
             ),
             ReplicaState::OverSla => (

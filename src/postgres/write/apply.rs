@@ -9,7 +9,7 @@ use super::{companies, inbox, notes, users, voids};
 use crate::record::Source;
 use crate::replica::notes::{NoteReason, Unapplied};
 use crate::replica::voids::{Standing, Voids};
-use crate::replica::{self, Event, Outcome, Rules, Snapshot};
+use crate::replica::{self, Effect, Event, Outcome, Rules, Snapshot};
 
 pub struct WriteBatch<'a> {
     pub events: Vec<&'a Event>,
@@ -26,13 +26,6 @@ pub struct Applied {
     pub names_withheld: u64,
     /// How long the server took to move the positions.
     pub position_cost: Duration,
-}
-
-#[derive(Clone, Copy)]
-pub struct Effect {
-    pub outcome: Outcome,
-    /// Whether a guard stopped the event, and it differs from a row that is over a minute old.
-    pub contradicts_old_row: bool,
 }
 
 pub fn commit(
@@ -90,7 +83,7 @@ fn apply(
         };
         unapplied.extend(reason.map(|reason| Unapplied::of(event, reason)));
         fresh.extend((outcome == Outcome::Upserted).then_some(event));
-        effects.push(Effect { outcome, contradicts_old_row: false });
+        effects.push(Effect::plain(outcome));
     }
     if has_open_notes || !unapplied.is_empty() {
         notes::update(&mut session.client, steps, &unapplied, &fresh)?;

@@ -6,9 +6,9 @@ use postgres::Client;
 use postgres::types::{ToSql, Type};
 
 use super::names::name_at;
-use super::{Applied, Effect, Error};
+use super::{Applied, Error};
 use crate::replica::companies::{self, Agents, CompanyPlan, StoredCompany};
-use crate::replica::{CompanyId, CompanySnapshot, Rules, Version};
+use crate::replica::{CompanyId, CompanySnapshot, Effect, Rules, Version};
 
 #[derive(Default)]
 struct StoredCompanies {
@@ -30,7 +30,7 @@ pub fn apply(
         let kept = &plan.writes[&snapshot.id];
         let contradicts_old_row =
             old.get(&snapshot.id) == Some(&kept.version) && *kept.name != snapshot.name;
-        applied.effects.push(Effect { outcome, contradicts_old_row });
+        applied.effects.push(Effect { contradicts_old_row, ..Effect::plain(outcome) });
     }
     Ok(())
 }

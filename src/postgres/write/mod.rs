@@ -23,7 +23,7 @@ pub mod voids;
 
 use std::sync::Mutex;
 
-pub use apply::{Applied, Effect, WriteBatch};
+pub use apply::{Applied, WriteBatch};
 pub use attempt::{Attempt, FailedAttempt, Lock};
 pub use plan::plan_attempt;
 pub use policy::{Next, Policy};

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use postgres::types::Type;
 
 use super::insert_fast_path::NewKeyCount;
-use super::{Applied, Effect, Error, LARGE_BATCH, Session, column, copy, names};
+use super::{Applied, Error, LARGE_BATCH, Session, column, copy, names};
 use crate::replica::users::{self, Replaces};
 use crate::replica::{
-    Company, CompanyId, DisplayName, Outcome, Row, Rules, UserId, UserSnapshot, Version,
+    Company, CompanyId, DisplayName, Effect, Outcome, Row, Rules, UserId, UserSnapshot, Version,
 };
 
 /// The columns that [`row_from`] reads, in its order. A prepared statement must go on returning the
@@ -68,12 +68,13 @@ pub fn apply(
     changed.sort_unstable_by_key(|change| change.user);
     insert(session, &new)?;
     update(session, &changed)?;
-    for (snapshot, &outcome) in std::iter::zip(snapshots, &plan.outcomes) {
+    for (index, (snapshot, &outcome)) in std::iter::zip(snapshots, &plan.outcomes).enumerate() {
         let contradicts_old_row = outcome == Outcome::Stale
             && found.old.contains(&snapshot.id)
             && !plan.writes.contains_key(&snapshot.id)
             && found.rows.get(&snapshot.id).is_some_and(|row| !snapshot.agrees_with(row));
-        applied.effects.push(Effect { outcome, contradicts_old_row });
+        let erases_name = plan.erasures.contains(&index);
+        applied.effects.push(Effect { outcome, erases_name, contradicts_old_row });
     }
     applied.names_withheld += plan.names_withheld;
     Ok(())

@@ -1,6 +1,6 @@
 //! What a run of user snapshots does to the rows (INV-WLT-UDR-1 and 4).
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Company, CompanyId, CompanyName, Outcome, Row, Rules, UserId, UserSnapshot, Version};
 
@@ -27,6 +27,8 @@ pub struct KnownNames {
 pub struct UserPlan {
     pub outcomes: Vec<Outcome>,
     pub writes: HashMap<UserId, UserWrite>,
+    /// The snapshots that blank a name, by their index in the run.
+    pub erasures: HashSet<usize>,
     /// Agents left without a company name that `remember` would have given them.
     pub names_withheld: u64,
 }
@@ -75,7 +77,7 @@ pub fn plan(
 
     let mut plan =
         UserPlan { writes: HashMap::with_capacity(snapshots.len()), ..UserPlan::default() };
-    for snapshot in snapshots {
+    for (index, snapshot) in snapshots.iter().enumerate() {
         let stored = stored.get(&snapshot.id);
         let current = plan.writes.get(&snapshot.id).map(|write| &write.row).or(stored);
         if current.is_some_and(|row| !rules.admits(snapshot.version, row.guard)) {
@@ -101,6 +103,9 @@ pub fn plan(
         if current == Some(&row) {
             plan.outcomes.push(Outcome::Stale);
             continue;
+        }
+        if row.display_name.is_blank() && current.is_some_and(|row| !row.display_name.is_blank()) {
+            plan.erasures.insert(index);
         }
         let replaces = stored.map_or(Replaces::Nothing, |row| Replaces::RowAt(row.guard));
         plan.writes.insert(snapshot.id, UserWrite { row, replaces });

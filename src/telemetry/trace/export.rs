@@ -121,6 +121,11 @@ impl Exporter {
         let mut response = self.send(&agent, request).map_err(|error| match error {
             // The spans may have arrived, and a second copy would show them twice.
             ureq::Error::Timeout(_) => ExportFailure::Permanent { cause: error.to_string() },
+            ureq::Error::Protocol(_) => ExportFailure::Permanent {
+                cause: format!(
+                    "{error}; if that is the collector's gRPC port, use its HTTP port, usually 4318"
+                ),
+            },
             _ => ExportFailure::Transient { cause: error.to_string(), retry_after: None },
         })?;
         self.agent = Some(agent);

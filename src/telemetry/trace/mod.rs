@@ -13,7 +13,7 @@ pub use settings::{Attribute, Sampler, TraceSettings};
 use slog::Logger;
 
 use super::Timing;
-use crate::decode::{Context, Correlation, Invalid};
+use crate::decode::{About, Context, Correlation, Invalid};
 use crate::record::{Origin, TopicPartition};
 use crate::replica::MessageId;
 use crate::sys::threads::{self, Latch};
@@ -54,6 +54,7 @@ struct Trace {
     partition: TopicPartition,
     offset: i64,
     message_id: Option<MessageId>,
+    about: About,
     timing: Timing,
     handling: Handling,
 }
@@ -74,6 +75,7 @@ impl Tracer {
         origin: &Origin,
         context: &Context,
         message_id: Option<&MessageId>,
+        about: About,
         timing: Timing,
         handling: Handling,
     ) -> TraceId {
@@ -88,6 +90,7 @@ impl Tracer {
                 partition: origin.partition.clone(),
                 offset: context.offset,
                 message_id: message_id.cloned(),
+                about,
                 timing,
                 handling,
             };

@@ -47,12 +47,11 @@ fn spans(trace: &Trace) -> Vec<Span> {
     let parent = trace.correlation.parent.map(|parent| parent.span_id.to_be_bytes().to_vec());
     let mut receive =
         span("receive", KIND_CONSUMER, &parent.unwrap_or_default(), trace.timing.fetched);
-    let offset = AnyValue { text: None, number: Some(trace.offset) };
     receive.attributes = vec![
         attribute("messaging.system", "kafka"),
         attribute("messaging.destination.name", &trace.partition.topic),
         attribute("messaging.destination.partition.id", &trace.partition.index.to_string()),
-        KeyValue { key: "messaging.kafka.offset".to_owned(), value: Some(offset) },
+        number("messaging.kafka.offset", trace.offset),
     ];
     receive
         .attributes
@@ -63,6 +62,8 @@ fn spans(trace: &Trace) -> Vec<Span> {
         .extend(conversation.map(|id| attribute("messaging.message.conversation_id", id)));
 
     let mut process = span("process", KIND_INTERNAL, &receive.span_id, trace.timing.fetched);
+    process.attributes.extend(trace.about.key.map(|key| attribute("key", &key.to_string())));
+    process.attributes.extend(trace.about.version.map(|version| number("version", version.0)));
     match trace.handling {
         Handling::Written(outcome) => {
             process.attributes.push(attribute("outcome", outcome));
@@ -83,6 +84,10 @@ fn attribute(key: &str, text: &str) -> KeyValue {
         key: key.to_owned(),
         value: Some(AnyValue { text: Some(text.to_owned()), number: None }),
     }
+}
+
+fn number(key: &str, number: i64) -> KeyValue {
+    KeyValue { key: key.to_owned(), value: Some(AnyValue { text: None, number: Some(number) }) }
 }
 
 #[derive(Message)]

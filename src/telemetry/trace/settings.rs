@@ -6,6 +6,7 @@ use ureq::Proxy;
 use ureq::http::{HeaderMap, Uri};
 
 use super::TraceId;
+use crate::postgres::instance::Instance;
 use crate::sys::tls::TlsFiles;
 
 pub struct TraceSettings {
@@ -33,6 +34,22 @@ pub struct Sampler {
     /// Whether the producer's decision in `traceparent`, if there is one, overrides `ratio`.
     pub follows_parent: bool,
     pub ratio: f64,
+}
+
+impl TraceSettings {
+    /// Adds to the resource what tells this process from others, unless the operator has set it.
+    pub fn of_instance(mut self, instance: &Instance) -> TraceSettings {
+        for (key, value) in [
+            ("host.name", instance.host.clone()),
+            ("service.instance.id", instance.id.to_string()),
+            ("service.version", instance.release.clone()),
+        ] {
+            if self.resource.iter().all(|attribute| attribute.key != key) {
+                self.resource.push(Attribute { key: key.to_owned(), value });
+            }
+        }
+        self
+    }
 }
 
 impl Sampler {

@@ -27,9 +27,8 @@ pub fn report(
             reporter.regressed(origin, event, context);
         }
     }
-    let outcomes = records
-        .zip(&applied.effects)
-        .map(|((event, context), effect)| (event, context, effect.outcome));
+    let outcomes =
+        records.zip(&applied.effects).map(|((event, context), effect)| (event, context, *effect));
     reporter.applied(origin, timing, outcomes);
     metrics.names_withheld.inc_by(applied.names_withheld);
     batch.applied += applied.effects.len();
