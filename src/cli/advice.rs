@@ -74,10 +74,10 @@ pub fn warnings(disagreements: &[Disagreement]) -> Vec<String> {
 pub fn what_was_left(repaired: &Repaired) -> Vec<String> {
     let left = repaired.left.iter();
     let mut sentences =
-        Vec::from_iter(left.map(|(why, count)| format!("Left as it is ({count}): {why}.")));
+        Vec::from_iter(left.map(|(why, count)| format!("Left {count} unchanged: {why}.")));
     if repaired.overtaken > 0 {
         let count = repaired.overtaken;
-        sentences.push(format!("Left as it is ({count}): another writer changed it meanwhile."));
+        sentences.push(format!("Left {count} unchanged: another writer got there first."));
     }
     sentences
 }
@@ -93,7 +93,7 @@ pub fn repair_verdict(repaired: &Repaired, is_dry_run: bool) -> String {
     };
     match left {
         0 => format!("{done}."),
-        _ => format!("{done}. Left as they are: {left}."),
+        _ => format!("{done}. {left} could not be repaired."),
     }
 }
 

@@ -25,7 +25,7 @@ pub enum Refusal {
     #[error("this id is both a user's and a company's")]
     Ambiguous,
     #[error(
-        "the stored version is {}, which is below that one, so identity need only publish the {} again",
+        "the stored version is {}, which is lower already, so identity need only publish the {} again",
         .1.0, .0.label()
     )]
     AboveStored(Source, Version),

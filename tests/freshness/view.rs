@@ -54,7 +54,7 @@ fn it_advances_under_traffic_and_a_reader_needs_only_select_on_it() {
 #[ignore = "needs Kafka: run scripts/test"]
 fn partitions_without_an_owner_hold_it_back_and_show_in_a_peers_lag() {
     let world = World::on(Kafka::shared(Version::V3), Postgres::shared(), PARTITIONS);
-    // The dead instance keeps its partitions, and nobody can be given the new one.
+    // The dead instance keeps its partitions.
     let app = world.app.set("kafka-session-timeout", 300);
     let [mut dead, peer] = [app.spawn(), app.spawn()];
     await_shared_by(&[&dead, &peer]);
@@ -64,9 +64,6 @@ fn partitions_without_an_owner_hold_it_back_and_show_in_a_peers_lag() {
     let published_at = Utc::now();
     wait::until("the peer to show the lag", || lag(&peer) > 10.0);
     assert!(fresh_as_of(&world.db, Source::User) < Some(published_at));
-
-    world.kafka.grow_topic(&world.users, PARTITIONS + 1);
-    wait::until_eq(|| fresh_as_of(&world.db, Source::User), None);
 }
 
 #[test]

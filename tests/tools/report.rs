@@ -109,14 +109,22 @@ fn the_verdict_comes_first_and_says_when_nothing_could_be_compared() {
     );
 }
 
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn where_nothing_was_compared_the_ratio_is_zero() {
+    let report = tool(&synced(&[]), &["verify"]).json();
+    assert!(report["verdict"].as_str().unwrap().starts_with("Nothing could be compared"));
+    assert_eq!(report["compared_ratio"], 0.0);
+}
+
 mod slow {
     use super::*;
 
     #[test]
     #[ignore = "waits for a minute: run scripts/test --all"]
-    fn strict_fails_once_a_record_has_been_in_flight_for_a_minute() {
-        let world = synced(&history());
+    fn strict_fails_for_a_record_in_flight_once_its_source_is_a_minute_from_fresh() {
         let before = Utc::now();
+        let world = synced(&history());
         world.publish(&[user(4, 1)]);
         wait::until("the record to be overdue", || {
             (Utc::now() - before).num_seconds() > 55
@@ -125,12 +133,4 @@ mod slow {
         assert!((Utc::now() - before).num_seconds() >= 60);
         assert_eq!(tool(&world, &["verify"]).succeeded().json()["in_flight_overdue"], 1);
     }
-}
-
-#[test]
-#[ignore = "needs Kafka: run scripts/test"]
-fn where_nothing_was_compared_the_ratio_is_zero() {
-    let report = tool(&synced(&[]), &["verify"]).json();
-    assert!(report["verdict"].as_str().unwrap().starts_with("Nothing could be compared"));
-    assert_eq!(report["compared_ratio"], 0.0);
 }

@@ -84,11 +84,11 @@ impl Report {
         (self.verdict, self.next_step) = match (failed, warnings) {
             (0, 0) => ("Every check passed.".to_owned(), None),
             (0, _) => (
-                format!("No check failed, but there are warnings: {warnings}."),
+                format!("No check failed, but {warnings} gave a warning."),
                 Some("read each line that is marked `warn`."),
             ),
             _ => (
-                format!("Checks that failed: {failed}."),
+                format!("{failed} of the checks failed."),
                 Some("do what each line that is marked `failed` says, and run `check` again."),
             ),
         };

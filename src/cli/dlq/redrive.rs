@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::each_letter;
 use super::originals::Originals;
 use crate::cli::advice::{self, FillBlanks};
-use crate::cli::output::{self, Format};
+use crate::cli::output::{self, Format, count};
 use crate::config::{ToolSettings, row_settings};
 use crate::decode::dead_letter::DeadLetter;
 use crate::decode::{self, Decoded, MetadataNames, Verdict};
@@ -90,9 +90,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     each_letter(&cluster, topics, |letter| redrive.add(letter))?;
     redrive.flush()?;
     let Report { letters, would_apply, applied, .. } = &redrive.report;
+    let letters = count(*letters, "dead letter", "dead letters");
     redrive.report.verdict = match args.dry_run {
-        true => format!("Of the dead letters ({letters}), {would_apply} would be applied."),
-        false => format!("Of the dead letters ({letters}), {} changed a row.", applied.upserted),
+        true => format!("Of {letters}, {would_apply} would be applied."),
+        false => format!("Of {letters}, {} changed a row.", applied.upserted),
     };
     args.format.print(&redrive.report)?;
     ensure!(
