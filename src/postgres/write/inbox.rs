@@ -41,16 +41,19 @@ pub fn advance_and_enter<'a>(
 ) -> Result<Entered<'a>, Error> {
     let is_copied = session.is_direct && new_keys.is_some_and(|it| it.expects_new(ids.len()));
     let keys: Vec<_> = ids.iter().filter(|_| !is_copied).map(|id| key(id)).collect();
-    // The positions move first, since the keys are not asked for until HAVING has passed.
+    // The positions move first, since the keys are not asked for until HAVING has passed. Looking
+    // thousands of ids up costs even in an empty table, so that case is settled first.
     let statement = format!(
         "WITH moved AS ({ADVANCE}), entered AS (
              INSERT INTO wallet.identity_sync_inbox (key) SELECT unnest($10)
              ON CONFLICT DO NOTHING RETURNING key)
          SELECT ARRAY (SELECT key FROM entered), coalesce(max(took), 0),
-                EXISTS (SELECT FROM wallet.identity_sync_notes note
-                        WHERE id = ANY ($11) AND {NOT_CLOSED}),
-                EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id = ANY ($11))
-                    OR EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id IS NULL)
+                EXISTS (SELECT FROM wallet.identity_sync_notes) AND EXISTS (
+                    SELECT FROM wallet.identity_sync_notes note
+                    WHERE id = ANY ($11) AND {NOT_CLOSED}),
+                EXISTS (SELECT FROM wallet.identity_sync_voids) AND (
+                    EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id = ANY ($11))
+                    OR EXISTS (SELECT FROM wallet.identity_sync_voids WHERE id IS NULL))
          FROM moved HAVING count(*) = cardinality($1)"
     );
     let more = [(&keys as _, Type::TEXT_ARRAY), (&subjects as _, Type::UUID_ARRAY)];
