@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fmt::{self, Debug};
 use std::process::Command;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 
 use crate::support::events::{Body, Event, Id, Source};
@@ -120,18 +119,16 @@ pub fn dead_letters(world: &World, history: &[Event]) -> Comparison {
     for topic in Source::BOTH.map(|source| world.topic(source)) {
         for (partition, offset, key) in records(world, topic) {
             let Some(event) = invalid.get(&key) else { continue };
-            let value = match String::from_utf8(event.value().unwrap()) {
-                Ok(text) => json!(text),
-                Err(bytes) => json!({"base64": BASE64_STANDARD.encode(bytes.as_bytes())}),
-            };
-            let contents = json!(["WALLET_IDENTITY_SYNC_INVALID_PAYLOAD", key, value]);
+            let bytes = event.value().unwrap().len();
+            let contents = json!(["WALLET_IDENTITY_SYNC_INVALID_PAYLOAD", null, key, bytes]);
             expected.push((json!([topic, partition, offset]).to_string(), contents));
         }
     }
     let letters = world.dead_letters();
     let found = letters.iter().map(|letter| {
         let place = json!([letter["topic"], letter["partition"], letter["offset"]]).to_string();
-        (place, json!([letter["code"], letter["original"]["key"], letter["original"]["value"]]))
+        let (key, bytes) = (&letter["reference"]["key"], &letter["reference"]["value_bytes"]);
+        (place, json!([letter["code"], letter["original"], key, bytes]))
     });
     compare("dead letters", expected, found)
 }

@@ -3,15 +3,23 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Once;
 use std::time::Duration;
 
-use crate::ops::{command, read, stdout_of};
+use crate::ops::{command, read};
 use crate::support::daemon::{Daemon, Scratch, free_port};
 use crate::support::process::{self, Finished};
 use crate::support::wait;
 
 /// An emulated processor on a busy machine is slow.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
+
+/// Installs the tools and builds the VM's disk. On a new machine that takes minutes, and two runs of
+/// apt-get cannot overlap.
+pub fn prepare() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| assert!(command("scripts/guest").arg("image").status().unwrap().success()));
+}
 
 /// Dropping it turns the VM off.
 pub struct Guest {
@@ -24,7 +32,7 @@ pub struct Guest {
 impl Guest {
     /// The servers on these loopback ports appear on the same ports in the VM.
     pub fn boot(server_ports: &[u16]) -> Guest {
-        stdout_of(command("scripts/guest").arg("image"));
+        prepare();
         let (port, logs) = (free_port().to_string(), Scratch::create());
         let console = logs.path().join("console");
         let machine = Daemon::spawn(command("scripts/guest").args(["boot", &port]), console);

@@ -15,7 +15,7 @@ mod slow {
     use super::{admin, nightly, service};
     use crate::faults::security_page;
     use crate::ops::package::package;
-    use crate::ops::{BINARY, CHECKOUT, command, stdout_of};
+    use crate::ops::{BINARY, CHECKOUT, command};
     use crate::released::release::Release;
     use crate::released::stored::create_released_role;
     use crate::support::daemon::Scratch;
@@ -83,7 +83,7 @@ mod slow {
     #[test]
     #[ignore = "needs lintian: run scripts/test --all booted"]
     fn lintian_misses_only_a_licence() {
-        stdout_of(command("scripts/setup").arg("guest"));
+        super::guest::prepare();
         let (packages, mut lintian) = (Scratch::create(), command("lintian"));
         lintian.args(["--display-info", "--pedantic"]).arg(this_package(&packages));
         let report = process::finish(&mut lintian, b"").stdout;
