@@ -205,7 +205,8 @@ mod slow {
         kafka.cut_replication(leader, follower);
         world.publish_with(&["-X", "acks=1"], &users(10..20));
         world.await_rows(20);
-        let owner = &workers[usize::from(owned(1) > 0.0)];
+        let owner_index = usize::from(owned(1) > 0.0);
+        let (owner, peer) = (&workers[owner_index], &workers[1 - owner_index]);
         owner.signal("STOP");
         kafka.nodes[leader].stop();
         kafka.restore_replication();
@@ -213,7 +214,8 @@ mod slow {
         world.publish_with(&["-E"], &users(20..30));
         let acknowledged_at = Utc::now();
         kafka.nodes[leader].start();
-        assert_users_stay_before(&world.db, acknowledged_at);
+        wait::until("the peer to show the lag", || lag(peer) > 10.0);
+        assert!(fresh_as_of(&world.db, Source::User) < Some(acknowledged_at));
 
         owner.signal("CONT");
         await_fresh(&world.db, Source::User);

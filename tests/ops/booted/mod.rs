@@ -17,7 +17,6 @@ mod slow {
     use crate::ops::package::package;
     use crate::ops::{BINARY, CHECKOUT, command};
     use crate::released::release::Release;
-    use crate::released::stored::create_released_role;
     use crate::support::daemon::Scratch;
     use crate::support::process;
 
@@ -42,7 +41,10 @@ mod slow {
     fn an_upgrade_from_the_latest_release_under_traffic_loses_nothing() {
         let (packages, release) = (Scratch::create(), Release::LATEST);
         let released = package(release.source().path(), &release.binary(), &packages);
-        let site = Site::install(&released, create_released_role);
+        let site = Site::install(&released, |role| {
+            include_str!("../../released/data/30f05b4/role.sql")
+                .replace("wallet_identity_sync", role)
+        });
         site.step("start the release", Site::check_and_start);
         let (guest, scene) = (&site.guest, &site.scene);
         guest.upload(&this_package(&packages), ".");
