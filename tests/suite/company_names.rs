@@ -46,8 +46,10 @@ fn a_join_reads_few_rows_of_a_large_agency_named_or_not() {
             let joins = Vec::from_iter((1..=4).zip(&mut joiners).map(join));
             let before = counter(&db, "seq_tup_read + idx_tup_fetch");
             app.set("company-names", mode).set("batch-size", 1).apply(&joins);
-            let read = counter(&db, "seq_tup_read + idx_tup_fetch") - before;
-            assert!((4..400).contains(&read), "{read} rows were read for {mode} {statistics}");
+            let read = wait::for_some("the reads to be counted", || {
+                Some(counter(&db, "seq_tup_read + idx_tup_fetch") - before).filter(|it| *it >= 4)
+            });
+            assert!(read < 400, "{read} rows were read for {mode} {statistics}");
         }
     }
     // The one agent who joined under `remember` is found among all the nameless ones.
@@ -81,8 +83,12 @@ fn names(db: &Database) -> Vec<String> {
     ))
 }
 
-/// PostgreSQL's statistics come a little late.
+/// A session reports its counts when it ends, if not before. Up to release 14 they then take a moment
+/// to show.
 fn counter(db: &Database, expression: &str) -> i64 {
+    let others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database()
+                  AND backend_type = 'client backend' AND pid <> pg_backend_pid()";
+    wait::until_eq(|| db.value::<i64>(others), 0);
     db.value(&format!(
         "SELECT {expression} FROM pg_stat_user_tables WHERE relid = '{TABLE}'::regclass"
     ))

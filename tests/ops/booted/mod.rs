@@ -79,7 +79,8 @@ mod slow {
             });
         });
         scene.assert_promise_kept();
-        assert_eq!(site.service("DropInPaths"), "");
+        let shared = "/usr/lib/systemd/system/wallet-identity-sync.service.d/10-shared.conf";
+        assert_eq!(site.service("DropInPaths"), shared);
     }
 
     #[test]
