@@ -7,10 +7,10 @@ use uuid::Uuid;
 use super::advice;
 use super::output::Format;
 use crate::config::{DatabaseSettings, KafkaSettings, TopicSettings, row_settings};
-use crate::postgres::overview;
-use crate::postgres::schema;
+use crate::postgres::{overview, schema};
 use crate::record::Source;
-use crate::repair::reset::{self, LogEnds, Reset};
+use crate::repair::reset::{self, Reset};
+use crate::repair::topics::LogBounds;
 use crate::replica::{Key, Version};
 
 #[derive(clap::Args)]
@@ -48,15 +48,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     schema::check(&database)?;
     // Voids in a topic that the workers do not read would stop nothing.
     let differing =
-        overview::disagreements(&database, &row_settings(None, Some(&args.topics), None))?;
+        overview::read(&database)?.disagreements(&row_settings(None, Some(&args.topics), None));
     if let Some(warning) = advice::warnings(&differing).first() {
         anyhow::bail!("nothing was reset: {warning}");
     }
-    let ask = |source| LogEnds::ask(&cluster, args.topics.name(source));
-    let (ends, version) =
+    let ask = |source| LogBounds::of_topic(&cluster, args.topics.name(source));
+    let (bounds, version) =
         ([ask(Source::User)?, ask(Source::Company)?], Version(args.present_version));
     let Reset { key, from, rows } =
-        reset::run(&database, args.id, version, &ends)?.context("nothing was reset")?;
+        reset::run(&database, args.id, version, &bounds)?.context("nothing was reset")?;
     let who = key.source.label();
     args.format.print(&Report {
         verdict: format!(

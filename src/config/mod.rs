@@ -27,7 +27,7 @@ pub use usage::{BadSettings, explain, unknown_variables};
 use self::tidy::Tidy;
 use crate::decode::dead_letter::OriginalSetting;
 use crate::kafka::FetcherSetting;
-use crate::postgres::instance::Instance;
+use crate::postgres::instance::{Instance, RowSettings};
 
 /// All that `run` takes.
 #[derive(Args)]
@@ -67,6 +67,12 @@ pub struct ToolSettings {
     pub topics: TopicSettings,
     #[command(flatten)]
     pub metadata: MetadataSettings,
+}
+
+impl ToolSettings {
+    pub fn row_settings(&self) -> RowSettings {
+        row_settings(Some(&self.apply), Some(&self.topics), Some(&self.metadata))
+    }
 }
 
 #[derive(Args)]

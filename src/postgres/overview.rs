@@ -50,24 +50,6 @@ pub fn read(database: &Database) -> Result<Overview, Error> {
     database.unlocked(Overview::read)
 }
 
-/// How a tool's settings differ from those of the workers that fill the replica, or if none is
-/// running, from those of the last that did. There are none before a worker has recorded any.
-pub fn disagreements(database: &Database, ours: &RowSettings) -> Result<Vec<Disagreement>, Error> {
-    let overview = match read(database) {
-        Err(Error::Schema(_)) => return Ok(Vec::new()),
-        overview => overview?,
-    };
-    let is_writer = |instance: &&Instance| overview.lease.is_held_by(instance);
-    let mut workers: Vec<_> = overview.running().filter(is_writer).collect();
-    if workers.is_empty() {
-        workers.extend(overview.instances.iter().map(|it| &it.instance).find(is_writer));
-    }
-    let mut found: Vec<_> = workers.iter().flat_map(|it| ours.disagreements_with(it)).collect();
-    found.sort_by_key(|it| (it.setting.clone(), it.theirs.clone()));
-    found.dedup_by_key(|it| (it.setting.clone(), it.theirs.clone()));
-    Ok(found)
-}
-
 impl Overview {
     pub(super) fn read(client: &mut Client) -> Result<Overview, Error> {
         let query = format!(
@@ -123,6 +105,21 @@ impl Overview {
         self.lease.keeps_out(instance.cluster_id.as_deref(), &instance.group_id)
     }
 
+    /// How a tool's settings differ from those of the workers that fill the replica, or if none is
+    /// running, from those of the last that did.
+    pub fn disagreements(&self, ours: &RowSettings) -> Vec<Disagreement> {
+        let is_writer = |instance: &&Instance| self.lease.is_held_by(instance);
+        let mut workers: Vec<_> = self.running().filter(is_writer).collect();
+        if workers.is_empty() {
+            workers.extend(self.instances.iter().map(|it| &it.instance).find(is_writer));
+        }
+        let mut found: Vec<_> = workers.iter().flat_map(|it| ours.disagreements_with(it)).collect();
+        let value = |found: &Disagreement| (found.setting.clone(), found.theirs.clone());
+        found.sort_by_key(value);
+        found.dedup_by_key(|it| value(it));
+        found
+    }
+
     /// The instances that have written to this database within the last minute.
     pub fn recently_seen(&self) -> impl Iterator<Item = &Instance> {
         self.recent().map(|recorded| &recorded.instance)
@@ -137,7 +134,9 @@ impl Overview {
     }
 
     fn recent(&self) -> impl Iterator<Item = &RecordedInstance> {
-        let is_recent = |it: &&RecordedInstance| it.is_here && self.age(it.seen_at) < SILENCE_LIMIT;
+        let is_recent = |recorded: &&RecordedInstance| {
+            recorded.is_here && self.age(recorded.seen_at) < SILENCE_LIMIT
+        };
         self.instances.iter().filter(is_recent)
     }
 }

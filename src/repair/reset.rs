@@ -4,9 +4,9 @@ use postgres::Client;
 use postgres::types::Type;
 use uuid::Uuid;
 
-use crate::kafka::{self, Cluster, Scan};
-use crate::postgres::{Database, Error, Lock, Parameters};
-use crate::record::{Log, Source};
+use super::topics::LogBounds;
+use crate::postgres::{Database, Error, Lock, Parameters, column};
+use crate::record::Source;
 use crate::replica::notes::NoteReason;
 use crate::replica::{Key, Version};
 
@@ -31,32 +31,13 @@ pub enum Refusal {
     AboveStored(Source, Version),
 }
 
-/// Where each partition of a topic ends, the records behind an open transaction included.
-pub struct LogEnds {
-    log: Log,
-    partitions: Vec<i32>,
-    ends: Vec<i64>,
-}
-
-impl LogEnds {
-    pub fn ask(cluster: &Cluster, topic: &str) -> Result<LogEnds, kafka::Error> {
-        let log = cluster.following(|| cluster.topic(topic))?.log();
-        let (mut partitions, mut ends) = (Vec::new(), Vec::new());
-        for mut scan in Scan::of_topic(cluster, topic)? {
-            partitions.push(scan.partition.index);
-            ends.push(scan.high_watermark()?);
-        }
-        Ok(LogEnds { log, partitions, ends })
-    }
-}
-
 /// In one transaction, lowers the key's versions to just below `version`, notes it at `version`,
 /// and voids its records below the ends of its source's topic.
 pub fn run(
     database: &Database,
     id: Uuid,
     version: Version,
-    ends: &[LogEnds; 2],
+    bounds: &[Vec<LogBounds>; 2],
 ) -> Result<Result<Reset, Refusal>, Error> {
     database.write(Lock::Exclusive, |session| {
         let client = &mut session.client;
@@ -75,7 +56,7 @@ pub fn run(
         if stored_versions(client, id)?[source as usize] >= Some(version) {
             return Err(Error::unwritten());
         }
-        note_and_void(client, key, version, &ends[source as usize])?;
+        note_and_void(client, key, version, &bounds[source as usize])?;
         Ok(Ok(Reset { key, from, rows }))
     })
 }
@@ -116,7 +97,7 @@ fn note_and_void(
     client: &mut Client,
     key: Key,
     version: Version,
-    LogEnds { log, partitions, ends }: &LogEnds,
+    bounds: &[LogBounds],
 ) -> Result<(), Error> {
     const STATEMENT: &str = "
         WITH noted AS (
@@ -125,18 +106,18 @@ fn note_and_void(
             SET version = $3, versionless_at = NULL, reason = $4, partition = NULL,
                 record_offset = NULL, noted_at = DEFAULT)
         INSERT INTO wallet.identity_sync_voids
-            (source, id, cluster_id, topic, topic_id, from_offset, partition, to_offset)
-        SELECT $1, $2, $5, $6, $7, 0, * FROM unnest($8, $9)";
+            (source, id, from_offset, cluster_id, topic, topic_id, partition, to_offset)
+        SELECT $1, $2, 0, * FROM unnest($5, $6, $7, $8, $9)";
     let parameters: &Parameters = &[
         (&key.source.label(), Type::TEXT),
         (&key.id, Type::UUID),
         (&version.0, Type::INT8),
         (&NoteReason::Reset.label(), Type::TEXT),
-        (&log.cluster_id, Type::TEXT),
-        (&log.topic, Type::TEXT),
-        (&log.topic_id, Type::UUID),
-        (partitions, Type::INT4_ARRAY),
-        (ends, Type::INT8_ARRAY),
+        (&column(bounds, |it| &it.log.cluster_id), Type::TEXT_ARRAY),
+        (&column(bounds, |it| &it.log.topic), Type::TEXT_ARRAY),
+        (&column(bounds, |it| it.log.topic_id), Type::UUID_ARRAY),
+        (&column(bounds, |it| it.partition.index), Type::INT4_ARRAY),
+        (&column(bounds, |it| it.end), Type::INT8_ARRAY),
     ];
     client.execute_typed(STATEMENT, parameters)?;
     Ok(())

@@ -64,9 +64,27 @@ fn without_postgres_it_shows_what_kafka_knows() {
     let status = app.exec(&["status", "--json"]);
     assert!(status.code == Some(1) && status.stderr.contains(&nowhere), "{status:?}");
     let users = json!({
-        "topic": world.users, "partition": 0, "group_offset": 4, "end": 6, "lag": 2, "owner": null
+        "topic": world.users, "partition": 0, "position": null, "group_offset": 4, "end": 6,
+        "lag": 2, "owner": null
     });
     let report = status.json();
     assert_eq!([&report["verdict"], &report["partitions"][0]], [&json!("no_database"), &users]);
     assert!(app.exec(&["status"]).stdout.starts_with("No database: "));
+}
+
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn without_kafka_it_shows_what_postgres_knows() {
+    let world = synced(&history());
+    let nowhere = format!("127.0.0.1:{}", free_port());
+    let app = world.app.set("kafka-brokers", &nowhere);
+    let status = app.exec(&["status", "--json"]);
+    assert!(status.code == Some(1) && status.stderr.contains(&nowhere), "{status:?}");
+    let users = json!({
+        "topic": world.users, "partition": 0, "position": 4, "end": null, "lag": null, "owner": null
+    });
+    let report = status.json();
+    assert_eq!([&report["verdict"], &report["partitions"][0]], [&json!("no_kafka"), &users]);
+    assert_eq!(counts(&status), counts(&tool(&world, &["status"])));
+    assert!(app.exec(&["status"]).stdout.starts_with("No Kafka: "));
 }

@@ -5,7 +5,7 @@ use anyhow::{bail, ensure};
 use super::{Report, passed};
 use crate::config::TopicSettings;
 use crate::postgres::schema::{self, fitness, grants};
-use crate::postgres::{Blockage, Database, Error, Position, positions, probe};
+use crate::postgres::{Blockage, Database, Error, Position, overview, probe};
 use crate::record::TopicPartition;
 use crate::repair::table;
 
@@ -29,10 +29,10 @@ impl Report {
         if probe::is_standby_silent(database).unwrap_or(false) {
             self.warn("progress", Error::Standby.to_string());
         }
-        let mut positions =
-            Vec::from_iter(database.unlocked(positions::read_all).unwrap_or_default());
+        let Ok(overview) = overview::read(database) else { return };
+        let mut positions = Vec::from_iter(overview.positions);
         positions.retain(|(partition, _)| topics.source_of(&partition.topic).is_some());
-        positions.sort_by_key(|(partition, _)| (partition.topic.clone(), partition.index));
+        positions.sort_by_key(|(partition, _)| partition.clone());
         for (partition, Position { blockage, next_offset, .. }) in positions {
             let Some(Blockage { cause, is_record }) = blockage else { continue };
             let TopicPartition { topic, index } = &partition;

@@ -9,12 +9,10 @@ use super::each_letter;
 use super::originals::Originals;
 use crate::cli::advice::{self, FillBlanks};
 use crate::cli::output::{self, Format, count};
-use crate::config::{ToolSettings, row_settings};
+use crate::config::ToolSettings;
 use crate::decode::dead_letter::DeadLetter;
 use crate::decode::{self, Decoded, MetadataNames, Verdict};
-use crate::postgres::Database;
-use crate::postgres::overview;
-use crate::postgres::schema;
+use crate::postgres::{Database, overview, schema};
 use crate::record::Place;
 use crate::repair::counts::Counts;
 use crate::repair::judge::Obstacle;
@@ -70,11 +68,11 @@ struct Redrive<'a> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let ToolSettings { database, kafka, topics, metadata, apply } = &args.settings;
+    let ToolSettings { database, kafka, topics, metadata, .. } = &args.settings;
     let (database, cluster) = (database.database(1)?, kafka.cluster()?);
     schema::check(&database)?;
-    let ours = row_settings(Some(apply), Some(topics), Some(metadata));
-    let warnings = advice::warnings(&overview::disagreements(&database, &ours)?);
+    let disagreements = overview::read(&database)?.disagreements(&args.settings.row_settings());
+    let warnings = advice::warnings(&disagreements);
     let mut redrive = Redrive {
         args,
         database,
@@ -107,8 +105,8 @@ impl Redrive<'_> {
     fn add(&mut self, letter: Option<DeadLetter>) -> anyhow::Result<()> {
         let ToolSettings { topics, apply, .. } = &self.args.settings;
         self.report.letters += 1;
-        let Some((source, letter)) = letter.and_then(|it| Some((topics.source_of(&it.topic)?, it)))
-        else {
+        let source = letter.as_ref().and_then(|it| topics.source_of(&it.topic));
+        let (Some(source), Some(letter)) = (source, letter) else {
             self.report.unreadable += 1;
             return Ok(());
         };

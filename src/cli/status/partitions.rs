@@ -5,27 +5,29 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::config::TopicSettings;
-use crate::kafka::{Cluster, Error, GroupMember, Scan};
-use crate::postgres::{self, Overview};
-use crate::record::{Log, Source, TopicPartition};
+use crate::kafka::{Cluster, Coordinator, Error, GroupMember};
+use crate::postgres::{self, Overview, Position};
+use crate::record::{Source, TopicPartition};
+use crate::repair::topics::LogBounds;
 
-/// A partition's offsets as its leader gave them.
-pub struct LogBounds {
-    pub log: Log,
-    pub partition: TopicPartition,
-    pub start: i64,
-    last_stable: i64,
-    pub end: i64,
+/// What Kafka knows of the group and of both topics.
+pub struct InKafka {
+    pub members: Vec<GroupMember>,
+    bounds: Vec<LogBounds>,
 }
 
-#[derive(Serialize)]
+/// One partition. What only a server that is away could tell is `None`.
+#[derive(Default, Serialize)]
 pub struct PartitionLine {
-    pub topic: String,
-    pub partition: i32,
-    pub position: Option<i64>,
+    topic: String,
+    partition: i32,
+    position: Option<i64>,
+    /// It follows the position, and stands in for it while PostgreSQL is away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group_offset: Option<i64>,
     /// The high watermark.
-    pub end: i64,
-    pub lag: i64,
+    end: Option<i64>,
+    lag: Option<i64>,
     pub owner: Option<String>,
     /// Why the partition cannot get to its end, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,62 +40,97 @@ pub struct PartitionLine {
     pub age: Option<Duration>,
 }
 
-pub fn ask_ends(cluster: &Cluster, topics: &TopicSettings) -> Result<Vec<LogBounds>, Error> {
-    let mut found = Vec::new();
-    for source in Source::BOTH {
-        for mut scan in Scan::of_topic(cluster, topics.name(source))? {
-            // The high watermark is read first, so that records published between the two requests
-            // do not seem to lie behind an open transaction.
-            let end = scan.high_watermark()?;
-            let readable = cluster.following(|| scan.reader.offsets())?;
-            found.push(LogBounds {
-                log: scan.reader.log().clone(),
-                partition: scan.partition,
-                start: readable.start,
-                last_stable: readable.end,
-                end,
-            });
+impl InKafka {
+    pub fn ask(cluster: &Cluster, group: &str, topics: &TopicSettings) -> Result<InKafka, Error> {
+        let members = Coordinator::ask(cluster, group, Coordinator::members)?;
+        let mut bounds = Vec::new();
+        for source in Source::BOTH {
+            bounds.extend(LogBounds::of_topic(cluster, topics.name(source))?);
+        }
+        Ok(InKafka { members, bounds })
+    }
+
+    pub fn cluster_id(&self) -> Option<&str> {
+        Some(&self.bounds.first()?.log.cluster_id)
+    }
+
+    /// Kafka's part of a line, for a partition that has been read up to `offset`.
+    fn line(&self, bounds: &LogBounds, offset: Option<i64>) -> PartitionLine {
+        let LogBounds { partition, start, last_stable, end, .. } = bounds;
+        let owner = self.members.iter().find(|member| member.partitions.contains(partition));
+        PartitionLine {
+            end: Some(*end),
+            lag: Some((end - offset.unwrap_or(*start)).max(0)),
+            owner: owner.map(ToString::to_string),
+            cause: (last_stable < end).then(|| {
+                format!("an open transaction holds back the records from offset {last_stable}")
+            }),
+            ..PartitionLine::of(partition)
         }
     }
-    Ok(found)
-}
-
-pub fn owner(members: &[GroupMember], partition: &TopicPartition) -> Option<String> {
-    members.iter().find(|member| member.partitions.contains(partition)).map(ToString::to_string)
 }
 
 impl PartitionLine {
-    pub fn new(
-        bounds: LogBounds,
-        members: &[GroupMember],
-        overview: &Overview,
-        is_standby_silent: bool,
-    ) -> PartitionLine {
-        let LogBounds { log, partition, start, last_stable, end } = bounds;
-        let stored = overview.position(&log, partition.index);
-        let position = stored.map(|stored| stored.next_offset);
-        let transaction = (last_stable < end).then(|| {
-            format!("an open transaction holds back the records from offset {last_stable}")
-        });
-        let lag = (end - position.unwrap_or(start)).max(0);
-        // This cause cannot be stored, since no write gets through.
-        let standby = (is_standby_silent && lag > 0).then(|| postgres::Error::Standby.to_string());
-        let failure = standby.or(stored.and_then(|it| Some(it.blockage.as_ref()?.cause.clone())));
-        let stamp = stored.and_then(|stored| stored.fresh_as_of);
-        PartitionLine {
-            owner: owner(members, &partition),
-            topic: partition.topic,
-            partition: partition.index,
-            position,
-            end,
-            lag,
-            is_stuck: failure.is_some(),
-            cause: failure.or(transaction),
-            age: if lag == 0 { Some(Duration::ZERO) } else { stamp.map(|it| overview.age(it)) },
+    pub fn all(kafka: InKafka, overview: &Overview, is_standby_silent: bool) -> Vec<PartitionLine> {
+        let mut lines = Vec::new();
+        for bounds in &kafka.bounds {
+            let stored = overview.position(&bounds.log, bounds.partition.index);
+            let position = stored.map(|stored| stored.next_offset);
+            let line = kafka.line(bounds, position);
+            let is_behind = line.lag > Some(0);
+            // This cause cannot be stored, since no write gets through.
+            let standby = (is_standby_silent && is_behind).then_some(postgres::Error::Standby);
+            let failure = standby.map(|it| it.to_string()).or(stored.and_then(stored_failure));
+            let age = stored.and_then(|it| it.fresh_as_of).map(|it| overview.age(it));
+            lines.push(PartitionLine {
+                position,
+                is_stuck: failure.is_some(),
+                cause: failure.or(line.cause),
+                age: if is_behind { age } else { Some(Duration::ZERO) },
+                ..line
+            });
         }
+        lines
+    }
+
+    /// The partitions as Kafka alone knows them.
+    pub fn by_group_offsets(
+        kafka: InKafka,
+        cluster: &Cluster,
+        group: &str,
+    ) -> Result<Vec<PartitionLine>, Error> {
+        let names = Vec::from_iter(kafka.bounds.iter().map(|bounds| bounds.partition.clone()));
+        let offsets = Coordinator::ask(cluster, group, |it| it.offsets(&names))?;
+        let line = |bounds: &LogBounds| {
+            let group_offset = offsets.get(&bounds.partition).copied();
+            PartitionLine { group_offset, ..kafka.line(bounds, group_offset) }
+        };
+        Ok(kafka.bounds.iter().map(line).collect())
+    }
+
+    /// The partitions as PostgreSQL alone knows them.
+    pub fn stored(overview: &Overview, topics: &TopicSettings) -> Vec<PartitionLine> {
+        let mut positions = Vec::from_iter(&overview.positions);
+        positions.retain(|(partition, _)| topics.source_of(&partition.topic).is_some());
+        positions
+            .sort_by_key(|(partition, _)| (topics.source_of(&partition.topic), partition.index));
+        let line = |(partition, stored): (_, &Position)| PartitionLine {
+            position: Some(stored.next_offset),
+            cause: stored_failure(stored),
+            ..PartitionLine::of(partition)
+        };
+        positions.into_iter().map(line).collect()
     }
 
     pub fn name(&self) -> TopicPartition {
         TopicPartition { topic: self.topic.clone(), index: self.partition }
     }
+
+    fn of(TopicPartition { topic, index }: &TopicPartition) -> PartitionLine {
+        PartitionLine { topic: topic.clone(), partition: *index, ..PartitionLine::default() }
+    }
+}
+
+fn stored_failure(position: &Position) -> Option<String> {
+    position.blockage.as_ref().map(|blockage| blockage.cause.clone())
 }

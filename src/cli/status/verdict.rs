@@ -10,11 +10,20 @@ use crate::worker::ForeignMembers;
 
 #[derive(Serialize)]
 pub struct Assessment {
-    verdict: ReplicaState,
+    verdict: Verdict,
     pub summary: String,
     pub next_step: Option<String>,
     /// What needs attention though the partitions may be keeping up.
     pub warnings: Vec<String>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Verdict {
+    NoDatabase,
+    NoKafka,
+    #[serde(untagged)]
+    Known(ReplicaState),
 }
 
 /// The state of a partition or of the whole replica, ordered from the worst to the best.
@@ -55,7 +64,7 @@ impl Assessment {
         else {
             let summary = "The topics have no partitions.".to_owned();
             return Assessment {
-                verdict: ReplicaState::Unknown,
+                verdict: Verdict::Known(ReplicaState::Unknown),
                 summary,
                 next_step: None,
                 warnings,
@@ -103,11 +112,27 @@ impl Assessment {
             (ReplicaState::NoOwner, Some(cause)) => next_step = Some(format!("{cause}.")),
             (_, cause) => warnings.extend(cause),
         }
-        Assessment { verdict, summary, next_step, warnings }
+        Assessment { verdict: Verdict::Known(verdict), summary, next_step, warnings }
+    }
+
+    pub fn without_database() -> Assessment {
+        let summary = "No database: PostgreSQL cannot be asked, so this is only what Kafka knows.";
+        Assessment::partial(Verdict::NoDatabase, summary, Vec::new())
+    }
+
+    pub fn without_kafka(warnings: Vec<String>) -> Assessment {
+        let summary = "No Kafka: it cannot be asked, so this is only what PostgreSQL knows.";
+        Assessment::partial(Verdict::NoKafka, summary, warnings)
+    }
+
+    fn partial(verdict: Verdict, summary: &str, warnings: Vec<String>) -> Assessment {
+        let next_step =
+            "read the error at the end, and see WalletSyncDependencyDown in the runbook.";
+        Assessment { verdict, summary: summary.into(), next_step: Some(next_step.into()), warnings }
     }
 
     pub fn is_fault(&self) -> bool {
-        self.verdict != ReplicaState::Ok
+        self.verdict != Verdict::Known(ReplicaState::Ok)
     }
 }
 

@@ -13,7 +13,6 @@ use serde::Serialize;
 use super::advice;
 use super::output::{self, Format};
 use crate::config::ToolSettings;
-use crate::postgres::overview;
 use crate::record::Source;
 use crate::repair::comparison::{Comparison, ComparisonScope};
 use crate::repair::judge::{Advice, Finding};
@@ -89,14 +88,7 @@ fn compare(args: &Args) -> anyhow::Result<Report> {
     let (database, cluster) = (settings.database.read_only_database(1)?, settings.kafka.cluster()?);
     let scope = ComparisonScope { may_rehearse: true, ..ComparisonScope::default() };
     let mut comparison = Comparison::with_topics(database, cluster, settings, scope)?;
-    // No stamp says how far behind another consumer is.
-    let are_late = match comparison.is_rehearsal {
-        true => [true; 2],
-        false => {
-            let overview = overview::read(&comparison.database)?;
-            Source::BOTH.map(|source| overview.is_over_sla(source))
-        }
-    };
+    let are_late = comparison.are_late;
 
     // The ranges are taken before the walk, which may read on beyond them.
     let partitions = Vec::from_iter(comparison.topics.iter().flat_map(TopicReader::ranges));

@@ -116,7 +116,9 @@ pub fn read(database: &Database, log: &Log, partition: i32) -> Result<Option<Pos
 }
 
 /// The position of every partition that a worker has begun, whatever its topic's id is now.
-pub fn read_all(client: &mut Client) -> Result<HashMap<TopicPartition, Position>, Error> {
+pub(in crate::postgres) fn read_all(
+    client: &mut Client,
+) -> Result<HashMap<TopicPartition, Position>, Error> {
     let query = format!("SELECT {COLUMNS}, partition FROM wallet.identity_sync_positions");
     let mut positions = HashMap::new();
     for row in client.query_typed(&query, &[])? {

@@ -24,11 +24,8 @@ use super::topics::{Positions, ScannedRecord, TopicReader};
 use super::write::Provenance;
 use crate::config::{ApplySettings, ToolSettings, row_settings};
 use crate::kafka::Cluster;
-use crate::postgres::Database;
 use crate::postgres::instance::Disagreement;
-use crate::postgres::overview;
-use crate::postgres::positions;
-use crate::postgres::schema;
+use crate::postgres::{Database, overview, schema};
 use crate::record::Source;
 use crate::replica::{CompanyId, CompanyNames, CompanySnapshot, Snapshot};
 
@@ -46,6 +43,9 @@ pub struct Comparison {
     pub is_rehearsal: bool,
     /// How the tool's settings differ from the workers'.
     pub disagreements: Vec<Disagreement>,
+    /// Whether each source was over a minute from fresh when the positions were read. Where no stamp
+    /// says, as for another consumer, it counts as late.
+    pub are_late: [bool; 2],
     pub companies: Companies,
     /// The reader of both topics, or `None` when comparing with a dump.
     pub topics: Option<TopicReader>,
@@ -75,38 +75,33 @@ impl Comparison {
         settings: &ToolSettings,
         ComparisonScope { only, may_rehearse, observer }: ComparisonScope<'_>,
     ) -> anyhow::Result<Comparison> {
-        let mut it = Comparison::new(database, settings.apply.company_names);
-        (it.only, it.is_rehearsal) = (only, may_rehearse && table::is_unadopted(&it.database)?);
-        let (positions, remembered) = if it.is_rehearsal {
+        let mut comparison = Comparison::new(database, settings.apply.company_names);
+        comparison.only = only;
+        comparison.is_rehearsal = may_rehearse && table::is_unadopted(&comparison.database)?;
+        let (positions, remembered) = if comparison.is_rehearsal {
             // The old consumer keeps to the spec, whatever our setting.
-            it.company_names = CompanyNames::Siblings;
+            comparison.company_names = CompanyNames::Siblings;
             (Positions::of_group(&cluster, settings)?, Vec::new())
         } else {
-            let database = &it.database;
-            schema::check(database)?;
-            let ToolSettings { apply, topics, metadata, .. } = settings;
-            it.disagreements = overview::disagreements(
-                database,
-                &row_settings(Some(apply), Some(topics), Some(metadata)),
-            )?;
-            (
-                Positions::Stored(database.unlocked(positions::read_all)?),
-                table::remembered_names(database)?,
-            )
+            schema::check(&comparison.database)?;
+            let overview = overview::read(&comparison.database)?;
+            comparison.disagreements = overview.disagreements(&settings.row_settings());
+            comparison.are_late = Source::BOTH.map(|source| overview.is_over_sla(source));
+            (Positions::Stored(overview.positions), table::remembered_names(&comparison.database)?)
         };
 
-        let mut topics = TopicReader::open(cluster, settings, &positions, it.adopted())?;
+        let mut topics = TopicReader::open(cluster, settings, &positions, comparison.adopted())?;
         let keep = |seen: &ScannedRecord| {
             if let Some(observe) = observer {
                 observe(seen);
             }
             seen.source == Source::Company || only.is_none() || seen.key == only
         };
-        it.users = Some(topics.read(Source::User, &keep)?);
+        comparison.users = Some(topics.read(Source::User, &keep)?);
         let published = topics.read(Source::Company, &keep)?;
-        it.topics = Some(topics);
-        it.companies = it.judge_companies(published, remembered)?;
-        Ok(it)
+        comparison.topics = Some(topics);
+        comparison.companies = comparison.judge_companies(published, remembered)?;
+        Ok(comparison)
     }
 
     pub fn with_dump(
@@ -115,12 +110,14 @@ impl Comparison {
         companies: SortedEntries,
         settings: &ApplySettings,
     ) -> anyhow::Result<Comparison> {
-        let mut it = Comparison::new(database, settings.company_names);
-        it.users = Some(users);
-        it.disagreements =
-            overview::disagreements(&it.database, &row_settings(Some(settings), None, None))?;
-        it.companies = it.judge_companies(companies, table::remembered_names(&it.database)?)?;
-        Ok(it)
+        let (overview, remembered) =
+            (overview::read(&database)?, table::remembered_names(&database)?);
+        let mut comparison = Comparison::new(database, settings.company_names);
+        comparison.users = Some(users);
+        comparison.disagreements =
+            overview.disagreements(&row_settings(Some(settings), None, None));
+        comparison.companies = comparison.judge_companies(companies, remembered)?;
+        Ok(comparison)
     }
 
     pub fn provenance(&self) -> Provenance {
@@ -141,6 +138,7 @@ impl Comparison {
             started_at: Utc::now().trunc_subsecs(3),
             is_rehearsal: false,
             disagreements: Vec::new(),
+            are_late: [true; 2],
             companies: Companies::default(),
             topics: None,
             users: None,
@@ -164,7 +162,7 @@ impl Comparison {
         entries: SortedEntries,
         remembered: Vec<CompanySnapshot>,
     ) -> anyhow::Result<Companies> {
-        let remembered = Pages::of(remembered.into_iter().map(|it| (it.id.0, it)).collect());
+        let remembered = Pages::of(remembered.into_iter().map(|name| (name.id.0, name)).collect());
         let mut gatherer =
             Gatherer::new(Source::Company, None, entries, remembered, self.adopted());
         let mut companies = Vec::new();

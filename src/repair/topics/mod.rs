@@ -1,5 +1,6 @@
 //! Reads both topics, outside the consumer group, as entries to compare.
 
+mod bounds;
 mod cursor;
 mod passed_over;
 
@@ -8,6 +9,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use bounds::LogBounds;
 pub use cursor::ScannedRecord;
 use indicatif::ProgressBar;
 pub use passed_over::PassedOverCount;
