@@ -35,7 +35,10 @@ pub fn interface() -> Command {
 
 /// The commands as `--help` shows them. Only `run` describes the settings that all of them share.
 pub fn brief_interface() -> Command {
-    interface().mut_subcommands(|it| if it.get_name() == "run" { it } else { brief(it) })
+    interface().mut_subcommands(|command| match command.get_name() {
+        "run" => command,
+        _ => brief(command),
+    })
 }
 
 /// clap gives each option several lines if the command has a long description, so that is printed
@@ -46,7 +49,7 @@ fn brief(command: Command) -> Command {
         .before_help(description.unwrap_or_default())
         .long_about(None)
         .help_template("{before-help}{usage-heading} {usage}\n\n{all-args}")
-        .mut_args(|it| if it.get_env().is_some() { in_one_line(it) } else { it })
+        .mut_args(|flag| if flag.get_env().is_some() { in_one_line(flag) } else { flag })
         .mut_subcommands(brief)
 }
 

@@ -138,6 +138,7 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
     }
     match command {
         Command::Check(args) => return check::run(&args, &unknown),
+        Command::Status(args) => return status::run(&args),
         Command::Apply(args) => return apply::run(&args),
         Command::Verify(args) => return verify::run(&args),
         Command::Explain(args) => return explain::run(&args),
@@ -146,7 +147,6 @@ fn execute(command: Command) -> anyhow::Result<ExitCode> {
         Command::Migrate(settings) => return migrate::run(&settings),
         Command::Run(settings) => run::run(settings, &unknown)?,
         Command::Decode(args) => decode::run(&args)?,
-        Command::Status(args) => return status::run(&args),
         Command::Skip(args) => skip::run(&args)?,
         Command::Dismiss(args) => dismiss::run(&args)?,
         Command::Reset(args) => reset::run(&args)?,

@@ -26,11 +26,11 @@ pub fn row_settings(
             add(RowSettings::topic_variable(source), vec![topics.name(source)]);
         }
     }
-    if let Some(it) = metadata {
-        add("WALLET_SYNC_MESSAGE_ID_NAME", non_blank(&it.message_id_name).collect());
-        add("WALLET_SYNC_EVENT_TYPE_NAME", non_blank(&it.event_type_name).collect());
-        add("WALLET_SYNC_USER_UPSERT_TYPES", non_blank(&it.user_upsert_types).collect());
-        add("WALLET_SYNC_COMPANY_UPSERT_TYPES", non_blank(&it.company_upsert_types).collect());
+    if let Some(names) = metadata {
+        add("WALLET_SYNC_MESSAGE_ID_NAME", non_blank(&names.message_id_name).collect());
+        add("WALLET_SYNC_EVENT_TYPE_NAME", non_blank(&names.event_type_name).collect());
+        add("WALLET_SYNC_USER_UPSERT_TYPES", non_blank(&names.user_upsert_types).collect());
+        add("WALLET_SYNC_COMPANY_UPSERT_TYPES", non_blank(&names.company_upsert_types).collect());
     }
     settings
 }

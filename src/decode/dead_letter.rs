@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::decode::{self, Context, INVALID_PAYLOAD, Invalid};
+use crate::decode::{self, About, Context, INVALID_PAYLOAD, Invalid};
 use crate::record::{Header, Record, TopicPartition, Value};
 use crate::replica::MessageId;
 
@@ -81,9 +81,8 @@ enum Blob {
 }
 
 impl InvalidRecord {
-    /// The record's key, if it is an id. Any other might be personal.
-    pub fn key(&self) -> Option<Uuid> {
-        key_id(&self.record)
+    pub fn about(&self) -> About {
+        self.context.about()
     }
 
     /// An upper bound on the size of this record's letter.
@@ -106,7 +105,7 @@ impl InvalidRecord {
             OriginalSetting::Omit => None,
         };
         let reference = original.is_none().then(|| Reference {
-            key: self.key(),
+            key: key_id(&self.record),
             timestamp: self.record.timestamp,
             value_bytes: value_bytes(&self.record),
         });
@@ -160,9 +159,10 @@ impl DeadLetter {
             Some(timestamp) => record.timestamp == Some(timestamp),
             None => record.timestamp.is_none_or(|timestamp| timestamp <= self.time),
         };
-        is_same_time
-            && reference
-                .is_none_or(|it| it.key == key_id(record) && it.value_bytes == value_bytes(record))
+        let is_alike = |known: &Reference| {
+            known.key == key_id(record) && known.value_bytes == value_bytes(record)
+        };
+        is_same_time && reference.is_none_or(is_alike)
     }
 
     /// The record as it was, if the letter holds it.
@@ -170,8 +170,8 @@ impl DeadLetter {
         let Original { timestamp, key, headers, value } = self.original.clone()?;
         let bytes =
             |blob: Option<Blob>| blob.map_or(Some(None), |blob| blob.into_bytes().map(Some));
-        let header = |it: OriginalHeader| {
-            Some(Header { name: it.name.into_bytes()?, value: bytes(it.value)? })
+        let header = |OriginalHeader { name, value }| {
+            Some(Header { name: name.into_bytes()?, value: bytes(value)? })
         };
         Some(Record {
             offset: self.offset,
@@ -190,9 +190,9 @@ impl Original {
         if record.value == Value::TooLarge || record.metadata_cut {
             return None;
         }
-        let header = |it: &Header| OriginalHeader {
-            name: Blob::of(&it.name),
-            value: it.value.as_deref().map(Blob::of),
+        let header = |Header { name, value }: &Header| OriginalHeader {
+            name: Blob::of(name),
+            value: value.as_deref().map(Blob::of),
         };
         Some(Original {
             timestamp: record.timestamp,
@@ -226,6 +226,7 @@ impl Blob {
     }
 }
 
+/// The record's Kafka key, if it is an id. Any other might be personal.
 fn key_id(record: &Record) -> Option<Uuid> {
     decode::key_id(record.key.as_deref()?)
 }
@@ -266,11 +267,11 @@ mod tests {
                 let decoded =
                     decode::decode(&Default::default(), crate::record::Source::User, &record);
                 let (reason, context) = (Invalid::TooLarge, decoded.context);
-                let reject = InvalidRecord { record, reason, message_id: None, context };
-                let json = reject.letter(&from, Utc::now(), OriginalSetting::Keep).to_json();
-                assert!(json.len() <= reject.letter_bytes(), "{length} times {unit:?}");
+                let invalid = InvalidRecord { record, reason, message_id: None, context };
+                let json = invalid.letter(&from, Utc::now(), OriginalSetting::Keep).to_json();
+                assert!(json.len() <= invalid.letter_bytes(), "{length} times {unit:?}");
                 let letter: DeadLetter = serde_json::from_slice(&json).unwrap();
-                assert!(letter.record() == Some(reject.record));
+                assert!(letter.record() == Some(invalid.record));
             }
         }
     }

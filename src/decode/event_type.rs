@@ -70,7 +70,7 @@ fn is_transport(name: &str) -> bool {
     let unqualified = name.rsplit(['.', ':']).next().unwrap_or(name);
     TRANSPORT_TYPES
         .iter()
-        .any(|it| it.eq_ignore_ascii_case(name) || it.eq_ignore_ascii_case(unqualified))
+        .any(|known| known.eq_ignore_ascii_case(name) || known.eq_ignore_ascii_case(unqualified))
 }
 
 /// Cuts off the `, Assembly, Version=…` of a .NET type's name, which changes from build to build.

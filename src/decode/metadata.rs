@@ -1,4 +1,4 @@
-//! Finds an event's metadata wherever its producer put it. Nothing here can reject a record.
+//! Finds an event's metadata wherever its producer put it. Nothing here makes a record invalid.
 
 use std::borrow::Cow;
 

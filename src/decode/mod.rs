@@ -52,7 +52,7 @@ pub struct Context {
     /// When the event happened, or else its record's timestamp.
     pub time: Option<DateTime<Utc>>,
     /// Whom the record is about, if it is not an upsert. It is boxed because few records are such.
-    pub about: Option<Box<About>>,
+    about: Option<Box<About>>,
     pub correlation: Correlation,
     /// The record's contract version, if that is not 1.
     pub other_contract: Option<Box<str>>,
@@ -68,6 +68,21 @@ pub struct Context {
 pub struct About {
     pub key: Option<Uuid>,
     pub version: Option<Version>,
+}
+
+impl Decoded {
+    pub fn about(&self) -> About {
+        match &self.verdict {
+            Verdict::Upsert(snapshot) => About::of(snapshot),
+            Verdict::Ignored(_) | Verdict::Invalid(_) => self.context.about(),
+        }
+    }
+}
+
+impl Context {
+    fn about(&self) -> About {
+        self.about.as_deref().copied().unwrap_or_default()
+    }
 }
 
 impl About {

@@ -67,7 +67,9 @@ impl MetadataCache {
 
     /// Whether some broker has reported a later leader than this one, or another topic.
     pub fn is_outdated(&self, partition: &TopicPartition, topic_id: Uuid, epoch: i32) -> bool {
-        self.epochs.get(partition).is_some_and(|it| it.topic_id != topic_id || it.epoch > epoch)
+        self.epochs
+            .get(partition)
+            .is_some_and(|seen| seen.topic_id != topic_id || seen.epoch > epoch)
     }
 }
 

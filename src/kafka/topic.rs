@@ -82,7 +82,7 @@ impl Cluster {
             .with_include_topic_authorized_operations(version >= WITH_RIGHTS);
         let reply = connection.call(&request)?;
         let brokers: BTreeMap<_, _> = (reply.brokers.iter())
-            .filter_map(|it| Some((it.node_id, Address::new(&it.host, it.port)?)))
+            .filter_map(|node| Some((node.node_id, Address::new(&node.host, node.port)?)))
             .collect();
         let mut cache = self.cache();
         cache.learned = brokers.values().cloned().collect();

@@ -124,16 +124,12 @@ impl Strand {
             Verdict::Ignored(ignored) => Fate::Ignored(ignored.clone()),
             Verdict::Invalid(invalid) => Fate::Invalid(*invalid),
         };
-        let version = match &decoded.verdict {
-            Verdict::Upsert(snapshot) => Some(snapshot.version()),
-            _ => decoded.context.about.as_ref().and_then(|about| about.version),
-        };
         self.latest.push_back(StoryRecord {
             key,
             place: *place,
             time: decoded.context.time,
             is_in_flight: *is_in_flight,
-            version,
+            version: decoded.about().version,
             fate,
         });
         if self.latest.len() > limit {

@@ -113,7 +113,9 @@ fn apply_part(
 ) -> Result<Outcomes, Error> {
     // The rows are locked because someone who erases a name by hand takes no writers' lock.
     let mut outcomes = match safeguards {
-        Some(it) => it.screen(&mut session.client, events, rules, "FOR NO KEY UPDATE")?,
+        Some(safeguards) => {
+            safeguards.screen(&mut session.client, events, rules, "FOR NO KEY UPDATE")?
+        }
         None => events.iter().map(|_| Ok(Outcome::Upserted)).collect(),
     };
     let passed = std::iter::zip(events, &mut outcomes);

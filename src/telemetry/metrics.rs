@@ -202,7 +202,7 @@ fn gauges(status: &WorkerStatus) -> prometheus::Result<Registry> {
     gauge("paused_partitions", "Partitions waiting to retry")?.set(paused as i64);
     gauge("assigned_partitions", "Partitions that this instance owns")?
         .set(status.partitions.len() as i64);
-    gauge("foreign_members", "Members of the group that are another program")?
+    gauge("foreign_members", "Members of the group that do not write to this database")?
         .set(status.foreign_members as i64);
     gauge("disagreeing_instances", "Running instances with other settings or another release")?
         .set(status.disagreeing_instances as i64);

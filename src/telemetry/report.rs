@@ -123,8 +123,8 @@ impl Reporter {
     /// attention.
     pub fn dead_lettered(&self, origin: &Origin, invalid: &InvalidRecord, timing: Timing) {
         let InvalidRecord { reason, message_id, context, .. } = invalid;
-        let about = context.about.as_deref().copied().unwrap_or_default();
-        let (message_id, handling) = (message_id.as_ref(), Handling::Rejected(*reason));
+        let about = invalid.about();
+        let (message_id, handling) = (message_id.as_ref(), Handling::Invalid(*reason));
         let trace = self.tracer.record(origin, context, message_id, about, timing, handling);
         let log = self.event_log(origin, context, trace).new(identity(message_id, about));
         error!(log, "failed"; "code" => INVALID_PAYLOAD, "reason" => %reason);

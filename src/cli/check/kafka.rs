@@ -123,7 +123,8 @@ fn group(
     })?;
     ensure!(
         foreign.names.is_empty(),
-        "members of another program ({}) take partitions of {group}; stop them, or give them a group of their own",
+        "members of another program ({}) take partitions of {group}; stop them, or give them a \
+         group of their own",
         foreign.names.join(", ")
     );
     passed(format!("{group} can be joined"))

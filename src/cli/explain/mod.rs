@@ -155,7 +155,7 @@ fn show(story: &Story, record: &StoryRecord) -> ShownRecord {
 
 impl ShownRow {
     fn of(user: &JudgedUser) -> Option<ShownRow> {
-        let StoredRow { row, updated_at, .. } = user.stored.as_ref()?;
+        let StoredRow { row, updated_at } = user.stored.as_ref()?;
         Some(ShownRow {
             display_name: row.display_name.to_string(),
             identity_user_version: row.guard,

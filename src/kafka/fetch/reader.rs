@@ -183,7 +183,8 @@ impl Reader {
     fn move_to(&mut self, offset: i64, read_up_to: Option<EpochOffset>) {
         self.position = offset;
         // A log that matches up to some offset matches up to any lower one.
-        self.read_up_to = read_up_to.map(|it| EpochOffset { offset: it.offset.min(offset), ..it });
+        self.read_up_to =
+            read_up_to.map(|read| EpochOffset { offset: read.offset.min(offset), ..read });
         self.discard();
     }
 

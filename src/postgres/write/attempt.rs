@@ -130,6 +130,9 @@ pub(super) fn long_wait(timeout: Duration) -> Duration {
 
 /// How many of the first events rename one and the same company.
 pub(super) fn leading_renames(events: &[Event]) -> usize {
-    let is_in_run = |event: &&Event| matches!(&event.snapshot, Snapshot::Company(it) if it.id.0 == events[0].snapshot.key());
+    let is_in_run = |event: &&Event| match &event.snapshot {
+        Snapshot::Company(company) => company.id.0 == events[0].snapshot.key(),
+        Snapshot::User(_) => false,
+    };
     events.iter().take_while(is_in_run).count()
 }

@@ -33,11 +33,13 @@ pub fn lock(client: &mut Client, events: &[&Event], wait: Duration) -> Result<()
     // the first pass over the rows took.
     let [each, all] = [wait, wait + started.elapsed()].map(|it| it.as_millis());
     client.batch_execute(&format!(
-        "ROLLBACK TO look; RELEASE look; SET LOCAL lock_timeout = {each}; SET LOCAL statement_timeout = {all}"
+        "ROLLBACK TO look; RELEASE look;
+         SET LOCAL lock_timeout = {each}; SET LOCAL statement_timeout = {all}"
     ))?;
     let lock = format!(
         "SELECT (SELECT count(*) FROM (
-                    SELECT FROM wallet.user_display_replicas WHERE user_id = ANY ($3) FOR NO KEY UPDATE) locked),
+                    SELECT FROM wallet.user_display_replicas WHERE user_id = ANY ($3)
+                    FOR NO KEY UPDATE) locked),
                 (SELECT count(*) FROM ({ROWS} FOR NO KEY UPDATE OF old) others)"
     );
     parameters.push((&locked as _, Type::UUID_ARRAY));

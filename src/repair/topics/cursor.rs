@@ -65,10 +65,7 @@ impl Cursor {
         let Some(record) = self.scan.next(progress)? else { return Ok(None) };
         let decoded = decode::decode(names, self.source, &record);
         self.reasons.count(&decoded.verdict);
-        let key = match &decoded.verdict {
-            Verdict::Upsert(snapshot) => Some(snapshot.key()),
-            _ => decoded.context.about.as_ref().and_then(|about| about.key),
-        };
+        let key = decoded.about().key;
         let place = Place { partition: self.scan.partition.index, offset: record.offset };
         Ok(Some(ScannedRecord {
             source: self.source,

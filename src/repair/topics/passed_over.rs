@@ -1,4 +1,4 @@
-//! Counts the records that the worker ignores or rejects, by type and by reason.
+//! Counts the records that the worker ignores or dead-letters, by type and by reason.
 
 use std::collections::BTreeMap;
 

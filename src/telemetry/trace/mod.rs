@@ -44,7 +44,7 @@ pub enum Handling {
     /// It reached the database, with this outcome, such as `upserted`.
     Written(&'static str),
     /// It is invalid, so it has no `write` span.
-    Rejected(Invalid),
+    Invalid(Invalid),
 }
 
 /// What one event's spans are made from. It has no field for a person's name, so none can leak.
@@ -121,7 +121,7 @@ impl Handling {
     fn spans(self) -> u64 {
         match self {
             Handling::Written(_) => 3,
-            Handling::Rejected(_) => 2,
+            Handling::Invalid(_) => 2,
         }
     }
 }

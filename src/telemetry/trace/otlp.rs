@@ -71,7 +71,7 @@ fn spans(trace: &Trace) -> Vec<Span> {
             write.attributes.push(attribute("db.system.name", "postgresql"));
             vec![receive, process, write]
         }
-        Handling::Rejected(reason) => {
+        Handling::Invalid(reason) => {
             process.attributes.push(attribute("outcome", "failed"));
             process.status = Some(SpanStatus { message: reason.to_string(), code: STATUS_ERROR });
             vec![receive, process]

@@ -35,8 +35,9 @@ pub struct Generation {
 
 impl Generation {
     pub fn begin(worker: &Arc<Worker>, writers: &Writers, assignment: Assignment) -> Generation {
-        let with_source =
-            |it: TopicPartition| Some((worker.settings.topics.source_of(&it.topic)?, it));
+        let with_source = |partition: TopicPartition| {
+            Some((worker.settings.topics.source_of(&partition.topic)?, partition))
+        };
         let partitions =
             worker.state.assign(assignment.partitions.into_iter().filter_map(with_source));
         let session = GroupSession::begin(worker.settings.run.kafka_session_timeout);

@@ -66,18 +66,14 @@ impl<'a> BatchContents<'a> {
                 self.contexts.push(context);
             }
             Verdict::Ignored(ignored) => self.ignored.push_back((record.offset, ignored)),
-            Verdict::Invalid(invalid) => {
-                let About { key, version } = context.about.as_deref().copied().unwrap_or_default();
+            Verdict::Invalid(reason) => {
+                let invalid = InvalidRecord { record, reason, message_id, context };
+                let (About { key, version }, size) = (invalid.about(), invalid.record.size());
                 let reason = NoteReason::DeadLettered;
                 self.unapplied.push(Unapplied { key, version, reason, place });
-                self.invalid_bytes += record.size();
-                self.bytes += record.size() + size_of::<Unapplied>();
-                self.invalid_records.push(InvalidRecord {
-                    record,
-                    reason: invalid,
-                    message_id,
-                    context,
-                });
+                self.invalid_bytes += size;
+                self.bytes += size + size_of::<Unapplied>();
+                self.invalid_records.push(invalid);
             }
         }
     }

@@ -105,10 +105,7 @@ impl Policy {
         use {Error::*, Stage::*};
         let FailedAttempt { attempt, stage, error, took } = failed;
         self.has_failed = true;
-        self.conflicts = if matches!(error, Conflict(_)) { self.conflicts + 1 } else { 0 };
-        if self.conflicts == CONFLICT_ATTEMPTS {
-            self.conflicts = 0;
-        }
+        let is_conflict_retried = self.retries_conflict(&error);
         let is_lock = matches!((stage, &error), (Table, Timeout(_)) | (_, LockTimeout(_)));
         let since =
             self.locked.filter(|(at, _)| *at == stage).map_or(now - took, |(_, since)| since);
@@ -119,7 +116,7 @@ impl Policy {
         }
 
         let cause = match (stage, error) {
-            _ if self.conflicts > 0 => return Next::Retry,
+            _ if is_conflict_retried => return Next::Retry,
             (WritersLock, LockTimeout(text)) => return Next::Fail(WritersLocked(text)),
             (Table, Timeout(_)) => TableLocked,
             (_, LockTimeout(_)) if !attempt.locks_rows_first => return Next::Retry,
@@ -144,6 +141,14 @@ impl Policy {
         } else {
             Next::Fail(cause)
         }
+    }
+
+    /// Whether the error is a conflict that has tries left.
+    fn retries_conflict(&mut self, error: &Error) -> bool {
+        let is_retried =
+            matches!(error, Error::Conflict(_)) && self.conflicts + 1 < CONFLICT_ATTEMPTS;
+        self.conflicts = if is_retried { self.conflicts + 1 } else { 0 };
+        is_retried
     }
 }
 

@@ -84,7 +84,7 @@ impl Tables {
         let unapplied = match &decoded.verdict {
             Verdict::Ignored(_) => return,
             Verdict::Invalid(_) => {
-                let About { key, version } = *decoded.context.about.as_deref().unwrap();
+                let About { key, version } = decoded.about();
                 Unapplied { key, version, reason: NoteReason::DeadLettered, place }
             }
             Verdict::Upsert(snapshot) => {
