@@ -80,6 +80,24 @@ fn a_broker_that_begins_to_give_topic_ids_has_not_replaced_its_topics() {
     assert_eq!(world.db.row(1), Some(row(1, 2, "")));
 }
 
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn without_topic_ids_a_shorter_topic_made_again_is_a_truncation_and_is_read_from_its_start() {
+    let world = World::new(Version::V3);
+    let app = world.app.set("kafka-brokers", old_broker(&world, KAFKA_2_1));
+    let mut worker = app.spawn();
+    world.deliver(&users(0..10));
+    worker.stop();
+    world.kafka.delete_topic(&world.users);
+    world.kafka.create_topic(&world.users, 1);
+    world.publish(&users(10..13));
+
+    let worker = app.spawn();
+    let line = worker.await_log("log-truncated");
+    assert_eq!([&line["from"], &line["to"]], [10, 0]);
+    world.await_rows(13);
+}
+
 fn check_every_command(limits: ApiLimits) {
     let world = World::new(Version::V3);
     let brokers = old_broker(&world, limits);
