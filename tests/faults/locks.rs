@@ -40,7 +40,7 @@ fn a_row_locked_by_someone_else_pauses_its_partition_alone() {
 fn others_go_on_when_an_instance_freezes_in_the_middle_of_a_copy() {
     let scene = Scene::shared();
     let _worker = scene.settled(&scene.app);
-    let url = scene.db.url.replace("postgres@", &format!("{}@", scene.role));
+    let url = scene.db.url_of(&scene.role);
     let mut frozen = postgres::Client::connect(&url, postgres::NoTls).unwrap();
     let lock = format!("BEGIN; SELECT pg_advisory_xact_lock_shared({WRITERS_LOCK})");
     frozen.batch_execute(&lock).unwrap();

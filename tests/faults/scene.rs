@@ -67,8 +67,7 @@ impl<'a> Scene<'a> {
         // kcat then goes on through the loss of a broker.
         world.kcat = world.kcat.with(&["-E"]);
         world.app = (world.app)
-            .set("database-url", world.db.url.replace("postgres@", &format!("{role}@")))
-            // The right table then does not depend on how the two topics interleave.
+            .set("database-url", world.db.url_of(&role))
             .set("batch-size", 10)
             .set("database-timeout", 6)
             .set("kafka-timeout", 5)

@@ -20,7 +20,7 @@ fn a_silent_standby_is_named_and_no_sessions_pile_up() {
         "CREATE ROLE app LOGIN NOINHERIT IN ROLE {0}; ALTER ROLE app SET role = {0}",
         scene.role
     ));
-    let url = scene.db.url.replace("postgres@", "app@");
+    let url = scene.db.url_of("app");
     let app = scene.app.set("database-url", url).set("writers", 2);
     let mut worker = scene.settled(&app);
     let sessions = "SELECT count(*) FROM pg_stat_activity WHERE usename = 'app'";

@@ -46,8 +46,7 @@ impl Wallet {
         let role = format!("worker_of_{}", world.db.name);
         world.db.execute(&security_page::create_role(&role));
         world.app = (world.app)
-            .set("database-url", world.db.url.replace("postgres@", &format!("{role}@")))
-            // The right table then does not depend on how the two topics interleave.
+            .set("database-url", world.db.url_of(&role))
             .set("database-timeout", database_timeout);
         Wallet { world, history: Mutex::default(), rounds: AtomicI64::new(0) }
     }

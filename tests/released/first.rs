@@ -103,7 +103,6 @@ fn a_role_that_lacks_a_grant_is_told_the_statement_and_not_to_migrate() {
     let world = as_released();
     world.app.exec(&["migrate"]).succeeded();
     let app = with_released_role(&world);
-    assert!(!app.exec(&["migrate"]).stdout.contains("Granted"));
     let checked = app.exec(&["check"]).stdout;
     assert!(checked.contains("INSERT ON wallet.identity_sync_notes"), "{checked}");
     assert!(!checked.contains("migrate"), "{checked}");

@@ -21,12 +21,7 @@ fn the_pinned_command_lines_are_the_releases_own() {
 #[ignore = "needs Kafka and git: run scripts/test --all"]
 fn a_worker_of_the_last_release_that_is_left_running_through_migrate_pauses_and_loses_nothing() {
     let release = Release::LATEST;
-    let world = World::bare(Kafka::shared(Version::V3), Postgres::shared());
-    for (topic, count) in
-        [(&world.users, PARTITIONS), (&world.companies, PARTITIONS), (&world.dlq, 1)]
-    {
-        world.kafka.create_topic(topic, count);
-    }
+    let world = World::unmigrated(Kafka::shared(Version::V3), Postgres::shared(), PARTITIONS);
     let owner = world.app.clone();
     owner.using(Release::First.binary()).exec(&["migrate"]).succeeded();
     let scene = Scene::with_role(world, stored::create_released_role);

@@ -89,7 +89,7 @@ pub fn create_released_role(role: &str) -> String {
 pub fn with_released_role(world: &World) -> App {
     let role = format!("released_{}", world.db.name);
     world.db.execute(&create_released_role(&role));
-    world.app.set("database-url", world.db.url.replace("postgres@", &format!("{role}@")))
+    world.app.set("database-url", world.db.url_of(&role))
 }
 
 /// Records that are published with their original timestamps would otherwise expire at once.

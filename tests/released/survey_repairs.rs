@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use chrono::{TimeDelta, Utc};
 use serde_json::json;
 
 use super::survey::Names;
@@ -18,8 +17,7 @@ const AGENCY: Id = 307;
 
 pub fn run(names: &mut Names, world: &World, app: &App) {
     let mut worker = world.spawn_caught_up(app);
-    let earlier = [company(AGENCY, 900, "Старое"), user(FROZEN, 900).agency(AGENCY)];
-    world.deliver(&earlier.map(|event| minutes_ago(30, event)));
+    world.deliver(&[company(AGENCY, 900, "Старое"), user(FROZEN, 900).agency(AGENCY)]);
     // The worker warns of a regression only on a row that is over a minute old.
     world.db.execute("UPDATE wallet.user_display_replicas SET updated_at = now() - interval '1h'");
     world
@@ -33,7 +31,7 @@ pub fn run(names: &mut Names, world: &World, app: &App) {
         other(Source::User, FROZEN, "pin.identity.user-blocked"),
         user(FROZEN, 2).agency(AGENCY),
     ];
-    world.deliver(&later.map(|event| minutes_ago(0, event)));
+    world.deliver(&later);
     worker.await_log("version-regressed");
 
     world.db.execute("ALTER TABLE wallet.user_display_replicas ADD CHECK (display_name <> 'No')");
@@ -99,8 +97,4 @@ fn invalid_at(source: Source, id: Id, version: i64) -> Event {
         id,
         json!({"UserId": guid(id), "CompanyId": guid(id), "Version": version}).to_string(),
     )
-}
-
-fn minutes_ago(minutes: i64, event: Event) -> Event {
-    event.header("OccurredAt", &(Utc::now() - TimeDelta::minutes(minutes)).to_rfc3339())
 }

@@ -32,10 +32,7 @@ const UNUSUAL: [&str; 17] = [
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn every_command_works_under_unusual_settings() {
-    let world = World::bare(Kafka::shared(Version::V3), Postgres::shared());
-    for topic in [&world.users, &world.companies, &world.dlq] {
-        world.kafka.create_topic(topic, 1);
-    }
+    let world = World::unmigrated(Kafka::shared(Version::V3), Postgres::shared(), 1);
     world.db.set_defaults(&UNUSUAL);
     use_every_command(&world);
 }
@@ -52,7 +49,7 @@ fn the_documented_role_keeps_names_out_of_the_servers_own_log() {
 
     let mut events = users(0..300);
     events[200] = user(201, 1).named(SURNAME);
-    let app = App::on(&db).set("database-url", db.url.replace("postgres@", "worker@"));
+    let app = App::on(&db).set("database-url", db.url_of("worker"));
     assert_eq!(app.feed(&["apply", "-"], record_file(&events)).json()["rejected"], 1);
     let log = &postgres.log()[before..];
     assert!(log.contains("polite") && log.contains("INSERT INTO"), "{log}");

@@ -50,7 +50,7 @@ impl<'a> System<'a> {
             .set("kafka-timeout", TIMEOUT_SECONDS)
             .set("kafka-session-timeout", TIMEOUT_SECONDS);
         let instances = Instances::start(app, rng.fork());
-        // With every position stored first, no record is a first start's backlog.
+        // A worker can notice lost records only from a position that it has stored.
         let positions = "SELECT count(*) FROM wallet.identity_sync_positions";
         wait::until_eq(|| world.db.value::<i64>(positions) as usize, 2 * PARTITIONS);
 

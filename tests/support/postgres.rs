@@ -257,6 +257,11 @@ impl Database {
         Database { name: name.to_owned(), url, reader: Arc::default() }
     }
 
+    /// The same database, as another role than the superuser.
+    pub fn url_of(&self, role: &str) -> String {
+        self.url.replace("postgres@", &format!("{role}@"))
+    }
+
     pub fn disconnect(&self) {
         self.reader.lock().unwrap().take();
     }

@@ -29,11 +29,16 @@ impl<'a> World<'a> {
     }
 
     pub fn on(kafka: &'a Kafka, postgres: &Postgres, partitions: usize) -> World<'a> {
+        let world = World::unmigrated(kafka, postgres, partitions);
+        world.app.exec(&["migrate"]).succeeded();
+        world
+    }
+
+    pub fn unmigrated(kafka: &'a Kafka, postgres: &Postgres, partitions: usize) -> World<'a> {
         let world = World::bare(kafka, postgres);
         kafka.create_topic(&world.users, partitions);
         kafka.create_topic(&world.companies, partitions);
         kafka.create_topic(&world.dlq, 1);
-        world.app.exec(&["migrate"]).succeeded();
         world
     }
 
@@ -67,8 +72,7 @@ impl<'a> World<'a> {
         World { kafka, kcat: Kcat::new(&kafka.brokers()), db, app, users, companies, dlq, group }
     }
 
-    /// Returns once every partition has its stored position and is drained, so that what is
-    /// published next is live traffic rather than a first start's backlog.
+    /// Returns once every partition has its stored position and is drained.
     pub fn spawn_caught_up(&self, app: &App) -> Worker {
         let worker = app.spawn();
         let partitions =

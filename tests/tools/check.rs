@@ -102,7 +102,7 @@ fn a_missing_grant_is_named() {
          GRANT ALL ON ALL TABLES IN SCHEMA wallet TO clerk;
          REVOKE UPDATE ON {REPLICA} FROM clerk"
     ));
-    let app = world.app.set("database-url", world.db.url.replace("postgres@", "clerk@"));
+    let app = world.app.set("database-url", world.db.url_of("clerk"));
     check(&app).says("grants", "failed", &["GRANT", "UPDATE", REPLICA]);
     world.db.execute(&format!("GRANT UPDATE ON {REPLICA} TO clerk"));
     check(&app).says("grants", "ok", &[]);

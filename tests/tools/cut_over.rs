@@ -13,10 +13,7 @@ use crate::tools::{REPLICA, consume, corrupt, counts, history, import, tool};
 
 /// The wallet's own table with these rows, and the topics.
 fn unadopted(values: &[String]) -> World<'static> {
-    let world = World::bare(Kafka::shared(Version::V3), Postgres::shared());
-    for topic in [&world.users, &world.companies, &world.dlq] {
-        world.kafka.create_topic(topic, 1);
-    }
+    let world = World::unmigrated(Kafka::shared(Version::V3), Postgres::shared(), 1);
     world.db.execute(&format!(
         "CREATE SCHEMA wallet;
          CREATE TABLE {REPLICA} (

@@ -24,7 +24,6 @@ fn misread(dlq_original: &str) -> World<'static> {
     world
 }
 
-/// The letters of two topics are in no set order, and only `remember` does not mind.
 fn redrive(world: &World) -> Value {
     counts(&tool(world, &["dlq", "redrive"]).succeeded())
 }
@@ -111,12 +110,10 @@ fn letters_that_cannot_be_applied_are_counted_and_left() {
         invalid(Source::User, 1),
         invalid(Source::User, 2).header("Kind", "user-blocked"),
     ]);
-    let mut too_large = world.dead_letters().remove(0);
+    let mut bare = world.dead_letters().remove(0);
     // As the first release wrote it, with nothing in the original's place.
-    too_large["original"] = json!(null);
-    too_large["original_omitted"] = json!(true);
-    let strays =
-        [raw(Source::User, 3, too_large.to_string()), raw(Source::User, 4, "not a letter")];
+    bare.as_object_mut().unwrap().remove("reference").unwrap();
+    let strays = [raw(Source::User, 3, bare.to_string()), raw(Source::User, 4, "not a letter")];
     world.kcat.produce(&world.dlq, &strays);
 
     assert_eq!(redrive(&world), json!({"letters": 4, "still_invalid": 3, "unreadable": 1}));

@@ -34,14 +34,9 @@ impl Site {
         let install = documented("runbook", "scripts/package").replace("scripts/package", "");
         guest.feed(&install, "yes\n").succeeded();
 
-        let world = World::bare(kafka, postgres);
+        let world = World::unmigrated(kafka, postgres, PARTITIONS);
         let migrate = documented("runbook", "migrate --database-url");
         guest.run(&format!("OWNER_URL={}\n{migrate}", world.db.url));
-        for (topic, count) in
-            [(&world.users, PARTITIONS), (&world.companies, PARTITIONS), (&world.dlq, 1)]
-        {
-            kafka.create_topic(topic, count);
-        }
 
         let site = Site { guest, scene: Scene::with_role(world, create_role), started };
         site.guest.write(&format!("{CREDENTIALS}/database-password"), "hunter2\n");
@@ -67,7 +62,7 @@ impl Site {
 
     /// With the worker's role, which has only the documented grants.
     pub fn database_url(&self) -> String {
-        self.scene.db.url.replace("postgres@", &format!("{}@", self.scene.role))
+        self.scene.db.url_of(&self.scene.role)
     }
 
     /// Appends `WALLET_SYNC_*` settings. Of two with one name, systemd takes the later.

@@ -52,7 +52,7 @@ struct Log {
 
 impl<'a, S: System> Simulation<'a, S> {
     pub fn run(system: &'a mut S, plan: Plan) -> Self {
-        let mut it = Simulation {
+        let mut simulation = Simulation {
             system,
             plan,
             rng: Rng::with_seed(plan.seed),
@@ -65,13 +65,17 @@ impl<'a, S: System> Simulation<'a, S> {
         };
         for key in (1..=plan.users).chain(FIRST_COMPANY..FIRST_COMPANY + plan.users / 2).map(Key) {
             let lucks = [Luck::Healthy, Luck::Lossy, Luck::Lossy, Luck::Tampered, Luck::Absurd];
-            let luck = if it.is_healthy() { Luck::Healthy } else { lucks[it.rng.usize(..5)] };
-            it.subjects.insert(key, Subject::new(key, luck));
+            let luck = if simulation.is_healthy() {
+                Luck::Healthy
+            } else {
+                lucks[simulation.rng.usize(..5)]
+            };
+            simulation.subjects.insert(key, Subject::new(key, luck));
         }
-        it.begin_partitions();
-        (0..plan.steps).for_each(|_| it.step());
-        it.end();
-        it
+        simulation.begin_partitions();
+        (0..plan.steps).for_each(|_| simulation.step());
+        simulation.end();
+        simulation
     }
 
     /// How many times a tool of this name was run.
