@@ -7,6 +7,7 @@ use std::sync::Mutex;
 use crate::ops::{CHECKOUT, command, stdout_of};
 use crate::support::daemon::Scratch;
 use crate::support::postgres::Postgres;
+use crate::support::process;
 
 /// One directory for every build here, so that the dependencies are compiled once.
 const BUILDS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/install");
@@ -21,7 +22,7 @@ fn check_install(source: &[&str]) {
     let root = Scratch::create();
     let mut install = command(env!("CARGO"));
     install.args(["install", "--debug", "--locked", "--target-dir", BUILDS]).args(source);
-    stdout_of(install.arg("--root").arg(root.path()));
+    process::build(install.arg("--root").arg(root.path()));
 
     let database = Postgres::shared().database();
     let mut installed = Command::new(root.path().join("bin/wallet-identity-sync"));
@@ -63,7 +64,7 @@ fn cargo_installs_from_the_packaged_crate() {
 #[ignore = "builds the crate: run scripts/test --all"]
 fn the_demo_tells_its_story() {
     let _turn = TURN.lock();
-    let story = stdout_of(command("scripts/demo").env("CARGO_TARGET_DIR", BUILDS));
+    let story = process::build(command("scripts/demo").env("CARGO_TARGET_DIR", BUILDS)).stdout;
     let shown = [
         "skipped-duplicate",
         "skipped-stale",

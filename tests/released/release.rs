@@ -45,11 +45,9 @@ impl Release {
         let (binary, target) = (cache.join("wallet-identity-sync"), cache.join("target"));
         if !binary.exists() {
             let source = self.source();
-            // Not through `finish`, whose time limit a first build on a busy machine can exceed.
             let mut cargo = Command::new(env!("CARGO"));
             cargo.args(["build", "--quiet", "--locked", "--target-dir"]).arg(&target);
-            let status = cargo.current_dir(source.path()).status().unwrap();
-            assert!(status.success(), "{} does not build", self.commit());
+            process::build(cargo.current_dir(source.path()));
             fs::rename(target.join("debug/wallet-identity-sync"), &binary).unwrap();
             fs::remove_dir_all(target).unwrap();
         }

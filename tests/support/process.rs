@@ -12,6 +12,8 @@ use super::daemon::signal;
 
 /// Long enough for an unoptimised build to get through a million records.
 const TIMEOUT: Duration = Duration::from_secs(600);
+/// Long enough to compile every dependency while other tests keep the machine busy.
+const BUILD_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub struct Finished {
@@ -50,6 +52,16 @@ pub fn parse_line(line: &str) -> Value {
 
 /// Runs a command to its end with `input` as its stdin. One that hangs is killed.
 pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
+    finish_within(TIMEOUT, command, input)
+}
+
+/// Runs a command that compiles the crate, and must succeed.
+#[track_caller]
+pub fn build(command: &mut Command) -> Finished {
+    finish_within(BUILD_TIMEOUT, command, b"").succeeded()
+}
+
+fn finish_within(timeout: Duration, command: &mut Command, input: &[u8]) -> Finished {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = spawn(command);
     let mut stdin = child.stdin.take().unwrap();
@@ -59,7 +71,8 @@ pub fn finish(command: &mut Command, input: &[u8]) -> Finished {
         let (_finished, finishing) = mpsc::channel::<()>();
         let pid = child.id();
         scope.spawn(move || {
-            if finishing.recv_timeout(TIMEOUT) == Err(RecvTimeoutError::Timeout) {
+            if finishing.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
+                eprintln!("killing a command that has not ended in {timeout:?}");
                 signal(pid, "KILL");
             }
         });
