@@ -46,7 +46,9 @@ fn records_behind_an_open_transaction_are_lag_and_status_names_the_cause(version
 #[test]
 #[ignore = "needs Kafka: run scripts/test"]
 fn an_aborted_record_is_not_applied_after_its_producer_has_expired() {
-    let properties = "producer.id.expiration.ms=1000\nproducer.id.expiration.check.interval.ms=200";
+    // The broker's verification of a transaction would expire too, and a slow one refuses the records.
+    let properties = "producer.id.expiration.ms=1000\nproducer.id.expiration.check.interval.ms=200\n\
+                      transaction.partition.verification.enable=false";
     let kafka = Kafka::start_with(Version::V3, &Options { properties, ..Options::default() });
     let world = World::on(&kafka, Postgres::shared(), 1);
     world.publish(&users(0..1));
