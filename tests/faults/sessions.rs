@@ -3,11 +3,14 @@
 use std::thread::sleep;
 use std::time::Duration;
 
+use kafka_protocol::messages::ApiKey;
+
 use crate::faults::instances::await_shared_by;
 use crate::faults::scene::Scene;
 use crate::support::consumer::Consumer;
 use crate::support::events::users;
 use crate::support::kafka::{Gateway, Version};
+use crate::support::wait;
 use crate::support::world::World;
 
 /// A backoff that doubles from 1 s would try after 7 s, and then not until 15 s.
@@ -31,6 +34,25 @@ fn a_cut_shorter_than_the_session_costs_no_rebalance() {
     control.await_keys(20);
     assert_eq!(worker.logged("assigned").len(), 1);
     assert_eq!(worker.logged("session-lapsed").len(), 0);
+}
+
+/// The replay ends at the last offset that the worker knows to be committed, and the group has another.
+#[test]
+#[ignore = "needs Kafka: run scripts/test"]
+fn the_groups_offset_follows_a_replay_though_the_replies_to_commits_are_lost() {
+    let world = World::new(Version::V3);
+    let gateway = Gateway::to(world.kafka, None);
+    let _worker = world.app.set("kafka-brokers", format!("127.0.0.1:{}", gateway.port)).spawn();
+    world.deliver(&users(0..10));
+
+    gateway.lose_replies_to(ApiKey::OffsetCommit);
+    let mut holds_replay = world.db.connect();
+    holds_replay.batch_execute("BEGIN; LOCK TABLE wallet.identity_sync_inbox").unwrap();
+    world.db.execute("UPDATE wallet.identity_sync_positions SET next_offset = next_offset / 2");
+    wait::until_eq(|| world.kafka.group_offsets(&world.group, &world.users), [Some(5)]);
+
+    drop(holds_replay);
+    world.await_drained();
 }
 
 /// It can still fetch and write; only what it asks of the coordinator goes unanswered.

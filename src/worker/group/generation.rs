@@ -28,6 +28,7 @@ pub struct Generation {
     pub session: GroupSession,
     worker: Arc<Worker>,
     partitions: Vec<Arc<PartitionState>>,
+    /// The group's offsets, where they are known.
     committed: HashMap<TopicPartition, i64>,
     stop: Option<Latch>,
     stopped: Signal,
@@ -78,6 +79,10 @@ impl Generation {
             .filter_map(|state| Some((state.partition.clone(), state.position()?)));
         let moved: Vec<_> =
             positions.filter(|(it, position)| self.committed.get(it) != Some(position)).collect();
+        // A commit that fails may still have taken effect, and a replay may bring the position back.
+        for (partition, _) in &moved {
+            self.committed.remove(partition);
+        }
         if !moved.is_empty() && member.commit(&moved)?.must_rejoin() {
             return Ok(GroupOutcome::MustRejoin);
         }

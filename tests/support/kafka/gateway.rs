@@ -2,8 +2,8 @@
 
 use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 
 use kafka_protocol::messages::ApiKey;
@@ -26,6 +26,7 @@ struct Relay {
     broker_port: u16,
     advertised_port: AtomicU16,
     limits: Option<ApiLimits>,
+    unanswered: OnceLock<ApiKey>,
 }
 
 impl Gateway {
@@ -33,7 +34,8 @@ impl Gateway {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let broker_port = kafka.nodes[0].port("PLAINTEXT");
-        let relay = Arc::new(Relay { broker_port, advertised_port: port.into(), limits });
+        let (advertised_port, unanswered) = (port.into(), OnceLock::new());
+        let relay = Arc::new(Relay { broker_port, advertised_port, limits, unanswered });
         let gateway = Gateway { port, relay: Arc::clone(&relay) };
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -50,6 +52,11 @@ impl Gateway {
         self.relay.advertised_port.store(proxy.port, Ordering::Relaxed);
         proxy
     }
+
+    /// From now on, the broker acts on each such request, and the connection closes in place of its reply.
+    pub fn lose_replies_to(&self, request: ApiKey) {
+        self.relay.unanswered.set(request).unwrap();
+    }
 }
 
 impl Relay {
@@ -63,8 +70,12 @@ impl Relay {
                 // A broker hangs up on a request that it does not know.
                 return Ok(());
             }
+            let loses_reply = self.unanswered.get().is_some_and(|it| *it as i16 == key);
             write_frame(&mut broker, &request)?;
             let reply = read_frame(&mut broker)?;
+            if loses_reply {
+                return Ok(());
+            }
             let reply =
                 if is_api_versions { self.limit(reply, version) } else { self.readdress(reply) };
             write_frame(&mut client, &reply)?;
